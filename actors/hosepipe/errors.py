@@ -1,0 +1,83 @@
+"""Every error that Hosepipe raises on its own account."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .events import Result
+
+
+class HosepipeError(Exception):
+    """The base of all Hosepipe errors."""
+
+
+class ConfigurationError(HosepipeError, ValueError):
+    """The program asked for something that cannot work."""
+
+
+class ProviderError(HosepipeError):
+    """A model call failed.
+
+    `retryable` says whether the same request may succeed later, `retry_after` how many seconds the
+    provider asked for, and `partial` is the result up to the failure.
+    """
+
+    retryable = False
+
+    def __init__(
+        self,
+        message: str = "the provider failed",
+        *,
+        retryable: bool | None = None,
+        retry_after: float | None = None,
+        status: int | None = None,
+        partial: Result | None = None,
+    ) -> None:
+        super().__init__(message)
+        if retryable is not None:
+            self.retryable = retryable
+        self.retry_after = retry_after
+        self.status = status
+        self.partial = partial
+
+
+class StreamTruncated(ProviderError):
+    """A stream stopped before its end."""
+
+    retryable = True
+
+
+class StreamTimeout(ProviderError):
+    """The provider sent nothing for too long."""
+
+    retryable = True
+
+
+class ValidationFailed(HosepipeError):
+    """The answer was rejected, and no branch repaired it."""
+
+    def __init__(self, reason: str = "rejected", answer: str = "") -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.answer = answer
+
+
+class GuardRejected(HosepipeError):
+    """A guard stopped the stream. The message never quotes the text."""
+
+
+class SlowConsumer(HosepipeError):
+    """This reader fell behind and was detached from its stream."""
+
+
+class LimitExceeded(HosepipeError):
+    """A size or a count went past its limit."""
+
+
+class BudgetExceeded(HosepipeError):
+    """The token budget is spent."""
+
+
+class ToolError(HosepipeError):
+    """Raise this in a tool to show the model why it failed. No other exception's text reaches the model."""

@@ -1,0 +1,147 @@
+"""What a call produced, what it cost and how it went."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypeAlias
+
+from attrs import evolve, field, frozen
+
+from .messages import Message, Part, Text, ToolCall
+
+StopReason: TypeAlias = Literal[
+    "end_turn", "max_tokens", "tool_use", "stop_sequence", "content_filter", "refusal", "other"
+]
+Outcome: TypeAlias = Literal["finished", "failed", "cancelled"]
+
+
+def _plus(left: int | None, right: int | None) -> int | None:
+    return right if left is None else left + (right or 0)
+
+
+@frozen
+class Usage:
+    """Token counts. `input_tokens` includes cached ones. Unknown is None, and a sum adds what is known."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    cache_write_input_tokens: int | None = None
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            _plus(self.input_tokens, other.input_tokens),
+            _plus(self.output_tokens, other.output_tokens),
+            _plus(self.cache_read_input_tokens, other.cache_read_input_tokens),
+            _plus(self.cache_write_input_tokens, other.cache_write_input_tokens),
+        )
+
+
+@frozen
+class CitationLocation:
+    """Where in its source a citation points. `start` and `end` count the unit that `kind` names."""
+
+    kind: Literal["characters", "pages", "chunks", "search_result", "web", "file"]
+    index: int | None = None
+    start: int | None = None
+    end: int | None = None
+    url: str | None = None
+    domain: str | None = None
+
+
+@frozen
+class Citation:
+    """A source that the model cited, and the `text` that it quoted from there."""
+
+    title: str | None = None
+    source: str | None = None
+    location: CitationLocation | None = None
+    text: str = ""
+
+
+@frozen
+class GuardFinding:
+    """One thing that a provider's guardrail found. `match` is the sensitive text itself."""
+
+    policy: str
+    type: str | None = None
+    action: str | None = None
+    match: str | None = field(default=None, repr=False, metadata={"private": True})
+
+
+@frozen
+class GuardAssessment:
+    """A provider guardrail's verdict. `trace` may hold unmasked text, so it is never printed or sent."""
+
+    guardrail_id: str
+    stage: Literal["input", "output"]
+    findings: tuple[GuardFinding, ...] = ()
+    trace: dict[str, Any] = field(factory=dict, repr=False, metadata={"private": True})
+
+
+@frozen
+class CallMetadata:
+    """What one model call reported beside its text. `server_tool_use` lists the calls the provider ran."""
+
+    stop_reason: StopReason | None = None
+    raw_stop_reason: str | None = None
+    model: str | None = None
+    latency_ms: float | None = None
+    usage: Usage = Usage()
+    tool_use: tuple[ToolCall, ...] = ()
+    server_tool_use: tuple[ToolCall, ...] = ()
+    citations: tuple[Citation, ...] = ()
+    guard_assessments: tuple[GuardAssessment, ...] = ()
+    refusal: str | None = None
+
+
+@frozen
+class Metrics:
+    """How one run or node streamed. Times are seconds from its start, or None for what did not happen."""
+
+    time_to_first_chunk: float | None = None
+    time_to_first_safe_byte: float | None = None
+    time_to_last_byte: float | None = None
+    cancellation_latency: float | None = None
+    chunks: int = 0
+    peak_buffered_bytes: int = 0
+    chunks_dropped: int = 0
+    error_after_first_byte: bool = False
+    repeated_after_reconnect: int = 0
+
+
+@frozen
+class Result:
+    """A call's answer. `messages` is the whole history, ready to be sent again."""
+
+    text: str = ""
+    reasoning: str = ""
+    output: Any = None
+    messages: list[Message] = field(factory=list)
+    metadata: CallMetadata = CallMetadata()
+    total_usage: Usage = Usage()
+    metrics: Metrics = Metrics()
+
+    def cut(self, length: int) -> Result:
+        """This result with only the first `length` characters of the answer, in the history too."""
+        length = max(length, 0)
+        excess = len(self.text) - length
+        messages = list(self.messages)
+        for position in reversed(range(len(messages))):
+            if excess <= 0:
+                break
+            if messages[position].role != "assistant":
+                continue
+            parts: list[Part] = []
+            for part in reversed(messages[position].parts):
+                if isinstance(part, Text) and excess > 0:
+                    kept, excess = part.text[:-excess], excess - len(part.text)
+                    part = Text(kept)
+                parts.insert(0, part)
+            messages[position : position + 1] = assistant_turn(parts)
+        return evolve(self, text=self.text[:length], messages=messages)
+
+
+def assistant_turn(parts: list[Part]) -> list[Message]:
+    """The parts as one message that providers accept, or as none: they refuse blank text and empty turns."""
+    parts = [part for part in parts if not isinstance(part, Text) or part.text.strip()]
+    return [Message("assistant", parts)] if any(isinstance(part, Text | ToolCall) for part in parts) else []

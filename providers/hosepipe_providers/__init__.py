@@ -1,0 +1,1 @@
+"""OpenAI and Bedrock providers for Hosepipe."""

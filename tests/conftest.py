@@ -1,0 +1,23 @@
+import os
+
+from hypothesis import HealthCheck, settings
+
+# No test may find real credentials, go through a proxy or ask the instance metadata service.
+for name in list(os.environ):
+    if name.startswith(("AWS_", "OPENAI_", "AZURE_OPENAI_")) or name.lower().endswith("_proxy"):
+        del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="dummy",
+    AWS_SECRET_ACCESS_KEY="dummy",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    OPENAI_API_KEY="dummy",
+    OPENAI_BASE_URL="http://127.0.0.1:9/v1",
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
