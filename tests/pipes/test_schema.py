@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from typing import Annotated, Any, Generic, Literal, NewType, NotRequired, TypedDict, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, NewType, NotRequired, TypedDict, TypeVar
 from uuid import UUID
 
 import attrs
@@ -82,8 +82,18 @@ class Add:
 
 @attrs.frozen
 class Mul:
-    left: Add | Mul | int
+    left: Annotated[Add, "a sum"] | Mul | int
     op: Literal["*"]
+
+
+@dataclasses.dataclass
+class Scaled:
+    unit: ClassVar[str] = "m"
+    size: int
+    factor: dataclasses.InitVar[int]
+
+    def __post_init__(self, factor):
+        self.size *= factor
 
 
 TEA = {"name": "tea", "count": 2}
@@ -113,6 +123,7 @@ OSLO = {"city": "Oslo", "since": "2030-01-31"}
         (UUID, str(UUID(int=1)), UUID(int=1)),
         (list[Decimal], [0.1, "2.50"], [Decimal("0.1"), Decimal("2.50")]),
         (Options, {"size": 1}, {"size": 1}),
+        (Scaled, {"size": 2, "factor": 3}, Scaled(6, 1)),
         (Tree, {"children": [{}]}, Tree([Tree()])),
         (Thread, {"replies": [{"replies": []}]}, Thread(replies=[Thread(replies=[])])),
         (Box[Item], {"contents": [TEA]}, Box([Item("tea", 2)])),

@@ -68,6 +68,8 @@ def classify(annotation: Any) -> tuple[Kind, tuple[Any, ...]]:
         return "alias", (types.NoneType,)
     if origin in (Annotated, Required, NotRequired, typing.Final):
         return "alias", args[:1]
+    if isinstance(annotation, dataclasses.InitVar):
+        return "alias", (annotation.type,)
     if isinstance(annotation, typing.NewType):
         return "alias", (annotation.__supertype__,)
     if type(annotation).__name__ == "TypeAliasType":
@@ -171,8 +173,8 @@ def fields_of(record: Any) -> list[Field]:
             field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING,
             field.metadata.get("description"),
         )
-        for field in dataclasses.fields(cls)
-        if field.init
+        for field in cls.__dataclass_fields__.values()  # unlike `dataclasses.fields`, with the InitVars
+        if field.init and origin_of(hints[field.name]) is not typing.ClassVar
     ]
 
 

@@ -138,7 +138,9 @@ class Loader:
 
     def _resembles(self, data: Any, member: Any) -> bool:
         """False if the data's keys or tags rule the member out."""
-        kind, _ = classify(member)
+        kind, inner = classify(member)
+        if kind == "alias":
+            return self._resembles(data, inner[0])
         if kind != "record" or not isinstance(data, dict):
             return kind not in ("scalar", "choice", "array", "tuple") or not isinstance(data, dict)
         return self._shared_keys(data, member) == len(data) and all(
