@@ -1,0 +1,91 @@
+"""The life of a call, the same for every provider: send, read, decode, close."""
+
+from __future__ import annotations
+
+import threading
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, Callable
+from typing import TYPE_CHECKING, Generic, Self, TypeVar
+
+import trio
+
+from hosepipe import ConfigurationError
+from hosepipe.models import Delta, Provider, Request
+
+from .decoding import Decoder
+from .http.pool import Pools
+
+if TYPE_CHECKING:
+    import httpx2
+
+T = TypeVar("T")
+
+
+class Lazy(Generic[T]):
+    """A value that is slow to make. It is made once, in a thread, for every `trio.run` that needs it."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._lock = threading.Lock()
+        self._value: T | None = None
+
+    async def get(self) -> T:
+        if self._value is not None:
+            return self._value
+        return await trio.to_thread.run_sync(self._get, abandon_on_cancel=True)
+
+    def forget(self) -> None:
+        self._value = None
+
+    def _get(self) -> T:
+        with self._lock:
+            if self._value is None:
+                self._value = self._make()
+            return self._value
+
+
+class HttpProvider(Provider, Generic[T]):
+    """A provider that streams over HTTP, with an SDK client of type `T`."""
+
+    def __init__(self, model: str) -> None:
+        if not isinstance(model, str) or not model.strip():
+            raise ConfigurationError(f"{type(self).__name__} needs the name of a model")
+        self.model = model
+        self._pools = Pools()
+        self._client = Lazy(self._make_client)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.model!r})"
+
+    @abstractmethod
+    def decoder(self, max_frame_bytes: int) -> Decoder:
+        """A new I/O-free decoder for one response body."""
+
+    @abstractmethod
+    def _make_client(self) -> T:
+        """Import the SDK and set it up. This runs in a thread."""
+
+    @abstractmethod
+    async def _send(self, client: T, request: Request) -> httpx2.Response:
+        """Send `request` once, and return a successful response with its body unread."""
+
+    async def __aenter__(self) -> Self:
+        await self._client.get()
+        self._pools.hold()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._pools.release()
+
+    async def stream(self, request: Request) -> AsyncGenerator[Delta, None]:
+        decoder = self.decoder(request.max_frame_bytes)
+        client = await self._client.get()
+        from .http.transport import open_body  # The client's thread has loaded it.
+
+        async with self, open_body(await self._send(client, request)) as read:
+            while not decoder.done:
+                data = await read()
+                for delta in decoder.feed(data):
+                    yield delta
+                if not data:
+                    break

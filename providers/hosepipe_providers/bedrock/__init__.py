@@ -1,0 +1,1 @@
+"""ConverseStream and InvokeModelWithResponseStream on Amazon Bedrock."""

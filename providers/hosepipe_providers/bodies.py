@@ -1,0 +1,53 @@
+"""Small parts of building a request body that every API needs."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from hosepipe import ConfigurationError, Image, Message
+from hosepipe.events import Part
+
+Json: TypeAlias = dict[str, Any]
+
+
+def present(**fields: Any) -> Json:
+    """The fields that have a value. Zero and False are values."""
+    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
+
+
+def merged(body: Json, extra: Mapping[str, Any]) -> Json:
+    """`body` with a user's fields: objects are merged, lists are extended, and None removes a field."""
+    body = dict(body)
+    for name, value in extra.items():
+        ours = body.get(name)
+        if value is None:
+            body.pop(name, None)
+        elif isinstance(ours, dict) and isinstance(value, Mapping):
+            body[name] = merged(ours, value)
+        elif isinstance(ours, list) and isinstance(value, list):
+            body[name] = ours + [item for item in value if item not in ours]
+        else:
+            body[name] = value
+    return body
+
+
+def base64_text(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def data_url(media_type: str, data: bytes) -> str:
+    return f"data:{media_type};base64,{base64_text(data)}"
+
+
+def image_url(image: Image) -> str:
+    if image.data is not None:
+        return data_url(image.media_type, image.data)
+    if image.url is None:
+        raise ConfigurationError("an Image needs data or a url")
+    return image.url
+
+
+def misplaced(part: Part, message: Message) -> ConfigurationError:
+    return ConfigurationError(f"a message with the role {message.role!r} cannot hold {type(part).__name__}")

@@ -1,0 +1,120 @@
+"""One request and its response on a connection, parsed by llhttp."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+
+import httptools
+import httpx2
+
+from hosepipe import ConfigurationError
+
+from .connection import Connection
+
+_MAX_BYTES_OUTSIDE_BODY = 2**20
+_HEADER_NAME = re.compile(rb"[\w!#$%&'*+.^`|~-]+")
+_CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+def encode_head(request: httpx2.Request) -> bytes:
+    lines = [b"%s %s HTTP/1.1" % (request.method.encode(), request.url.raw_path)]
+    for name, value in request.headers.raw:
+        if not _HEADER_NAME.fullmatch(name) or _CONTROL.search(value):
+            # The value may be a key, so it is not shown.
+            raise ConfigurationError(
+                f"the header {name.decode()!r} holds a line break or another bad character"
+            )
+        lines.append(name + b": " + value)
+    return b"\r\n".join([*lines, b"\r\n"])
+
+
+class Exchange(httpx2.AsyncByteStream):
+    """Owns `connection`. Closing gives it to `reuse` if the response ended cleanly, and else closes it."""
+
+    def __init__(self, connection: Connection, reuse: Callable[[Connection], None]) -> None:
+        self.status = 0
+        self.headers: list[tuple[bytes, bytes]] = []
+        self._connection = connection
+        self._reuse = reuse
+        self._pieces: list[bytes] = []
+        self._outside_body = 0
+        self._failure: str | None = None
+        self._ended = self._reusable = self._sent = self._closed = False
+        # The parser calls the methods named on_*. This one runs for each chunk, so it stays in C.
+        self.on_body = self._pieces.append
+        self._parser = httptools.HttpResponseParser(self)
+
+    async def start(self, message: bytes) -> None:
+        """Send the request, and wait for the head of the response."""
+        # A server may refuse a large request and hang up before it is all sent. Its reason is worth reading.
+        with suppress(ConnectionError):
+            await self._connection.send(message)
+            self._sent = True
+        while not self.status:
+            if self._failure:
+                raise ConnectionError(self._failure)
+            self._parse(await self._connection.receive())
+
+    async def read(self) -> bytes:
+        """All of the body that has arrived, or nothing at its end."""
+        pieces = self._pieces
+        while not pieces:
+            if self._ended:
+                return b""
+            if self._failure:
+                raise ConnectionError(self._failure)
+            self._parse(await self._connection.receive())
+        data = b"".join(pieces)
+        pieces.clear()
+        self._outside_body = 0
+        return data
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while data := await self.read():
+            yield data
+
+    async def aclose(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        if self._reusable and not self._failure:
+            self._reuse(self._connection)
+        else:
+            self._connection.close()
+
+    def _parse(self, data: bytes) -> None:
+        """A failure is only noted here, so that the body before it is still delivered."""
+        self._outside_body += len(data)
+        if not data:
+            framed = any(
+                name.lower() in (b"content-length", b"transfer-encoding") for name, _ in self.headers
+            )
+            self._ended = not framed
+            self._failure = "the server closed the connection"
+        elif self._outside_body > _MAX_BYTES_OUTSIDE_BODY:
+            self._failure = "the response's headers are too large"
+        else:
+            try:
+                self._parser.feed_data(data)
+            except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+                self._failure = f"the response is not valid HTTP ({error})"
+
+    def on_message_begin(self) -> None:
+        if self._ended:
+            raise ValueError("a second response to one request")
+        self.headers = []
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self.status:
+            self.headers.append((name, value))
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200:
+            self.status = status
+
+    def on_message_complete(self) -> None:
+        if self.status:
+            self._ended = True
+            self._reusable = self._sent and self._parser.should_keep_alive()

@@ -1,0 +1,1 @@
+"""Chat Completions and Responses, for OpenAI and compatible servers."""
