@@ -1,6 +1,6 @@
 """Frozen values: messages, results and events, and their JSON form."""
 
-from .codec import dump_messages, from_data, load_messages, to_data
+from .codec import dump_messages, from_data, load_messages, to_data, to_text
 from .messages import (
     CachePoint,
     Document,
@@ -79,4 +79,5 @@ __all__ = [
     "from_data",
     "load_messages",
     "to_data",
+    "to_text",
 ]

@@ -64,6 +64,11 @@ def to_data(value: object) -> Any:
     return _converter().unstructure(value, Event if isinstance(value, Event) else None)
 
 
+def to_text(value: object) -> str:
+    """Text as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else json.dumps(to_data(value), ensure_ascii=False, default=str)
+
+
 def from_data(data: object, kind: Any) -> Any:
     """The reverse of `to_data`, for a `kind` such as `Event`, `Result` or `list[Message]`."""
     from cattrs import transform_error

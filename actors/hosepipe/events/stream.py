@@ -29,6 +29,10 @@ class TextDelta:
     role: Role
     text: str
 
+    @property
+    def nbytes(self) -> int:
+        return len(self.text)
+
 
 @frozen
 class ModelFinished:

@@ -1,13 +1,23 @@
 """The provider protocol, and all that is written once above it."""
 
+from .assembler import Assembler
+from .call import ModelCall, Patience
 from .deltas import CitationDelta, Delta, ReasoningDelta, RefusalDelta, Report, TextBlock, ToolDelta
+from .fallback import Fallback, check_model
+from .limited import Budget, Limited
 from .provider import Model, OutputSchema, Provider, Request, ToolDefinition
 
 __all__ = [
+    "Assembler",
+    "Budget",
     "CitationDelta",
     "Delta",
+    "Fallback",
+    "Limited",
     "Model",
+    "ModelCall",
     "OutputSchema",
+    "Patience",
     "Provider",
     "ReasoningDelta",
     "RefusalDelta",
@@ -16,4 +26,5 @@ __all__ = [
     "TextBlock",
     "ToolDefinition",
     "ToolDelta",
+    "check_model",
 ]

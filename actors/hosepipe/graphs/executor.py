@@ -1,0 +1,221 @@
+"""One run of a graph: a task for each node that starts, joined to the next by a value or a channel."""
+
+from __future__ import annotations
+
+from collections import ChainMap, Counter
+from functools import partial
+from typing import Any
+
+import trio
+
+from ..errors import ConfigurationError, LimitExceeded
+from ..runs import Run, execute, private_copy
+from ..streams import Channel, Converted, Fanout, Sink, actors, drive
+from .choosing import Remembering, chosen_names
+from .inlets import Inlet, lay_out, release
+from .plan import END, Plan, Vertex, reachable
+
+
+class Actor:
+    """One run of one vertex, which is stopped when nobody reads its output any more."""
+
+    def __init__(self, vertex: Vertex, inlet: Inlet) -> None:
+        self.vertex = vertex
+        #: The inlets that it has yet to release.
+        self.targets = inlet.targets
+        self.readers = 0
+        self.run: Run | None = None
+        self.scope = trio.CancelScope()
+
+    def stop(self) -> None:
+        if self.run is not None:
+            self.run.stop_asked_at = trio.current_time()
+        self.scope.cancel()
+
+
+class Executor:
+    """With `out`, chunks flow from end to end. Without, each node is invoked once its inputs are whole."""
+
+    def __init__(self, plan: Plan, run: Run, out: Sink[Any] | None) -> None:
+        self._plan, self._run, self._out = plan, run, out
+        self._fan_ins = plan.fan_ins
+        self._live: set[Actor] = set()
+        self._passes: Counter[str] = Counter()
+        #: Each distinct failure, with the vertex where it began.
+        self._failures: dict[int, tuple[Exception, str]] = {}
+        self._fatal: Exception | None = None
+
+    async def execute(self, source: Any) -> Any:
+        start, end, *_ = lay_out(self._plan, self._plan.whole, ChainMap(), None)
+        async with actors() as self._nursery:
+            first = start.targets[0]
+            if self._out is not None and len(start.targets) == first.pending == 1 and first is not end:
+                start = first  # The only reader of the input takes it over, which saves a task.
+            self._start(start, source)
+        if error := self._fatal or end.error:
+            for other, name in self._failures.values():
+                if other is not error and other is not error.__context__:
+                    vars(error).setdefault("__notes__", []).append(f"the node {name!r} failed too: {other!r}")
+            raise error
+        if not end.senders:
+            raise ConfigurationError("the branches chose no way to END")
+        return None if self._out is not None else self._value(end)
+
+    def _abort(self, error: Exception) -> None:
+        self._fatal = self._fatal or error
+        for actor in self._live:
+            actor.stop()
+        self._nursery.cancel_scope.cancel()
+
+    def _start(self, inlet: Inlet, source: Any) -> None:
+        inlet.started = True
+        name = inlet.port.name
+        if inlet.next_pass is not None:
+            self._passes[name] += 1
+            if self._passes[name] >= self._plan.max_steps:
+                self._abort(
+                    LimitExceeded(f"the loop at {name!r} ran {self._plan.max_steps} times (max_steps)")
+                )
+                return
+            held, inlet.targets = inlet.targets, []
+            for unfed in [one for one in lay_out(self._plan, *inlet.next_pass, inlet) if not one.pending]:
+                if unfed is not inlet:
+                    held += unfed.targets
+            self._release(held)
+        actor = Actor(self._plan.vertices[name], inlet)
+        self._live.add(actor)
+        self._nursery.start_soon(self._act, actor, source, name=f"hosepipe node {self._run.label}/{name}")
+
+    async def _act(self, actor: Actor, source: Any) -> None:
+        error = None
+        try:
+            with actor.scope:
+                await self._work(actor, source)
+        except Exception as failure:
+            error = failure
+            self._failures.setdefault(id(error), (error, actor.vertex.key))
+        finally:
+            self._live.discard(actor)
+            if self._out is not None:
+                source.close()
+            if (
+                self._out is not None
+                and actor.run is not None
+                and any(target.port.name == END for target in actor.targets)
+            ):
+                self._run.meter.absorb(actor.run.meter)
+        if error is not None and self._out is None:
+            self._abort(error)
+        elif self._fatal is None:
+            if actor.scope.cancelled_caught and actor.readers:
+                error = next(reversed(self._failures.values()))[0]
+                for target in actor.targets:
+                    if not target.started and target.port.name != END:
+                        target.senders.pop(actor.vertex.key, None)
+            self._release(actor.targets, error)
+
+    async def _work(self, actor: Actor, source: Any) -> None:
+        vertex, streaming = actor.vertex, self._out is not None
+        if vertex.source is not None:
+            source = await self._choose(actor, source)
+        if vertex.source is None and vertex.runnable is not None:
+            actor.run = run = Run(vertex.runnable, vertex.name, self._run, "node")
+            if streaming:
+                run.queues += [source] if isinstance(source, Channel) else []
+                await execute(run, "transform", source, self._outlet(actor))
+                return
+            source = await execute(run, "invoke", source)
+        if streaming:
+            to_end = any(target.port.name == END for target in actor.targets)
+            await drive(source, self._outlet(actor), self._run.meter if to_end else None)
+            return
+        for position, target in enumerate(actor.targets):
+            self._attach(actor, target)
+            target.values[vertex.key] = private_copy(source) if position else source
+
+    async def _choose(self, actor: Actor, source: Any) -> Any:
+        """Narrow a branch's targets to those that its chooser names. Returns the input, whole again."""
+        vertex = actor.vertex
+        assert vertex.runnable is not None
+        run = Run(vertex.runnable, vertex.name, self._run, "node")
+        run.silent = vertex.runnable.kind == "node"
+        if self._out is None:
+            choice = await execute(run, "invoke", source)
+        else:
+            source = Remembering(source)
+            choice = await execute(run, "collect", source)
+            source.rewind()
+        names = chosen_names(vertex, choice)
+        if not isinstance(choice, str):
+            self._fan_ins = self._fan_ins | self._plan.meetings.get(vertex.name, set())
+        skipped = [target for target in actor.targets if target.port.name not in names]
+        actor.targets = [target for target in actor.targets if target.port.name in names]
+        self._release(skipped)
+        return source
+
+    def _attach(self, actor: Actor, inlet: Inlet) -> None:
+        key = actor.vertex.key
+        if key in inlet.senders or (inlet.senders and inlet.port not in self._fan_ins):
+            raise ConfigurationError(
+                f"{inlet.port.name!r} was reached a second time, from {key!r}; a loop can be left only once"
+            )
+        inlet.senders[key] = actor
+
+    def _outlet(self, actor: Actor) -> Sink[Any]:
+        sinks = []
+        key = actor.vertex.key
+        for position, inlet in enumerate(actor.targets):
+            self._attach(actor, inlet)
+            sink = self._out if inlet.port.name == END else self._channel(inlet)
+            assert sink is not None
+            if inlet.channel is not None and inlet.channel.closed:
+                continue
+            if inlet.port in self._fan_ins:
+                sink = Converted(sink, partial(_keyed, key))
+            sinks.append(Converted(sink, private_copy) if position else sink)
+        actor.readers = len(sinks)
+        if not sinks:
+            actor.stop()
+        return sinks[0] if len(sinks) == 1 else Fanout(sinks)
+
+    def _channel(self, inlet: Inlet) -> Channel[Any]:
+        if inlet.channel is None:
+            name = f"the input of {inlet.port.name}"
+            inlet.channel = Channel(self._run.limits, capacity=self._plan.capacity(inlet.port), name=name)
+            inlet.channel.on_first = partial(self._start, inlet, inlet.channel)
+            inlet.channel.on_close = partial(self._closed, inlet)
+        return inlet.channel
+
+    def _closed(self, inlet: Inlet) -> None:
+        for sender in inlet.senders.values():
+            sender.readers -= 1
+            if not sender.readers and sender in self._live:
+                sender.stop()
+
+    def _release(self, inlets: list[Inlet], error: Exception | None = None) -> None:
+        for inlet in release(inlets, error):
+            if inlet.port.name == END:
+                continue
+            if inlet.channel is None:
+                self._start(inlet, self._value(inlet))
+            else:
+                inlet.channel.end(inlet.error)
+        if error is not None and (self._fan_ins or not inlets):
+            self._stop_bystanders(error, inlets)
+
+    def _stop_bystanders(self, error: Exception, inlets: list[Inlet]) -> None:
+        """A failure that waits at a fan-in ends the other arms, but not those that carry its last chunks."""
+        if any(inlet.pending or not inlet.senders for inlet in inlets):
+            downstream = reachable([self._failures[id(error)][1]], self._plan.edges)
+            for actor in self._live:
+                if actor.vertex.name not in downstream:
+                    actor.stop()
+
+    def _value(self, inlet: Inlet) -> Any:
+        if inlet.port not in self._fan_ins:
+            return next(iter(inlet.values.values()))
+        return {key: inlet.values[key] for key in sorted(inlet.values, key=self._plan.order.__getitem__)}
+
+
+def _keyed(key: str, item: Any) -> dict[str, Any]:
+    return {key: item}

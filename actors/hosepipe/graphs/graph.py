@@ -1,0 +1,150 @@
+"""Describing a graph, and the runnable that it compiles to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, Self
+
+from typing_extensions import TypeVar
+
+from ..errors import ConfigurationError
+from ..runs import Callbacks, Child, HasCallbacks, Mode, Run, Runnable, as_runnable
+from ..streams import check_positive
+from .checks import check_shape, check_types
+from .describing import explain, to_mermaid
+from .executor import Executor
+from .plan import END, START, Plan, Port, Vertex
+
+In = TypeVar("In", contravariant=True, default=Any)
+Out = TypeVar("Out", covariant=True, default=Any)
+
+Stage = Runnable[Any, Any] | Callable[[Any], Any]
+
+
+class CompiledGraph(Runnable[In, Out]):
+    """`invoke` invokes each node. The other modes transform through each, so chunks flow from end to end."""
+
+    kind = "graph"
+    modes = frozenset({"invoke", "transform"})
+    guards_itself = True
+
+    def __init__(self, name: str, plan: Plan) -> None:
+        super().__init__(name)
+        self._plan = plan
+
+    @property
+    def plan(self) -> Plan:
+        return self._plan
+
+    @property
+    def capacity(self) -> int | None:  # type: ignore[override]
+        return self.plan.capacity(Port(END))
+
+    def children(self) -> Iterable[Child]:
+        vertices = self.plan.vertices.values()
+        return [
+            Child("node", vertex.name, vertex.runnable)
+            for vertex in vertices
+            if vertex.runnable and not (vertex.source and vertex.runnable.kind == "node")
+        ]
+
+    def annotations(self, mode: Mode) -> tuple[Any, Any]:
+        def of(vertices: list[Vertex]) -> tuple[Any, Any]:
+            runnable = vertices[0].runnable if len(vertices) == 1 and not vertices[0].source else None
+            return runnable.annotations(runnable.real_mode("invoke")) if runnable else (Any, Any)
+
+        plan = self.plan
+        return of([plan.vertices[name] for name in plan.edges[START]])[0], of(plan.senders[Port(END)])[1]
+
+    async def perform(self, run: Run, mode: Mode, source: Any, out: Any) -> Any:
+        return await Executor(self.plan, run, out).execute(source)
+
+    def explain(self, mode: Mode = "stream") -> str:
+        """Where a call in `mode` concatenates, copies or merges a stream, which is where latency goes."""
+        return explain(self.plan, mode)
+
+    def to_mermaid(self) -> str:
+        """The graph as a Mermaid flowchart."""
+        return to_mermaid(self.plan)
+
+
+class Graph(HasCallbacks, Generic[In, Out]):
+    """Nodes, edges and branches, added in any order. Its callbacks are those of what it compiles to."""
+
+    def __init__(self, name: str = "graph") -> None:
+        self.name = name
+        self.callbacks = Callbacks()
+        self._nodes: list[tuple[str, Runnable[Any, Any], int | None]] = []
+        self._edges: list[tuple[str, str]] = []
+        self._branches: list[tuple[str, Runnable[Any, Any], list[str]]] = []
+
+    def add_node(self, name: str, stage: Stage, *, capacity: int | None = None) -> Self:
+        """`capacity` is how many items the node may produce ahead of its reader."""
+        if not isinstance(name, str) or not name:
+            raise ConfigurationError(f"a node's name is non-empty text, not {name!r}")
+        if capacity is not None:
+            check_positive("capacity", capacity, whole=True)
+        self._nodes.append((name, as_runnable(stage, f"the node {name!r}"), capacity))
+        return self
+
+    def add_edge(self, source: str, target: str) -> Self:
+        self._edges.append((source, target))
+        return self
+
+    def add_branch(self, source: str, choose: Stage, targets: Iterable[str]) -> Self:
+        """Send the output of `source` to the target that `choose` names, or to each in a list.
+
+        `choose` gets the whole value. To decide on the first chunks, give `node(collect=f)`, or annotate
+        its parameter as a `Reader`.
+        """
+        chooser = as_runnable(choose, f"the branch after {source!r}")
+        self._branches.append((source, chooser, [targets] if isinstance(targets, str) else list(targets)))
+        return self
+
+    def compile(self, name: str | None = None, *, max_steps: int = 100) -> CompiledGraph[In, Out]:
+        """Check the graph, and freeze it as a runnable. No node runs more than `max_steps` times in a call."""
+        check_positive("max_steps", max_steps, whole=True)
+        vertices = self._vertices()
+        check_shape(vertices)
+        plan = Plan(vertices, max_steps)
+        check_types(plan)
+        compiled: CompiledGraph[In, Out] = CompiledGraph(name or self.name, plan)
+        compiled.callbacks = self.callbacks
+        return compiled
+
+    def to_mermaid(self) -> str:
+        return self.compile().to_mermaid()
+
+    def _vertices(self) -> dict[str, Vertex]:
+        vertices = {START: Vertex(START), END: Vertex(END)}
+        for name, runnable, capacity in self._nodes:
+            if name in vertices:
+                raise ConfigurationError(f"duplicate node: there is already one called {name!r}")
+            vertices[name] = Vertex(name, runnable, capacity or runnable.capacity)
+        known = set(vertices)
+
+        def connect(source: str, target: str, sender: str) -> None:
+            for name in (source, target):
+                if name not in known:
+                    raise ConfigurationError(
+                        f"unknown node {name!r}, on the way from {source!r} to {target!r}"
+                    )
+            if source == END or target == START:
+                raise ConfigurationError(f"from {source!r} to {target!r}: nothing leaves END or enters START")
+            vertices[sender].targets.append(target)
+
+        for source, target in dict.fromkeys(self._edges):
+            connect(source, target, source)
+        for source, chooser, targets in self._branches:
+            name = f"{source}?"
+            if not targets:
+                raise ConfigurationError(f"the branch after {source!r} has no targets")
+            while name in vertices:
+                name += "?"
+            vertices[name] = Vertex(name, chooser, source=source)
+            for target in dict.fromkeys(targets):
+                connect(source, target, name)
+                if target in vertices[source].targets:
+                    raise ConfigurationError(f"{source!r} has both an edge and a branch to {target!r}")
+            vertices[source].targets.append(name)
+        return vertices

@@ -1,0 +1,181 @@
+"""One model call: its attempts, their deadlines, and the rule that delivered text is never repeated."""
+
+from __future__ import annotations
+
+import random
+from math import inf
+from typing import Any
+
+import trio
+from attrs import evolve, frozen
+
+from ..errors import ProviderError, StreamTimeout
+from ..events import CallMetadata, Usage
+from ..runs import Lifecycle, Run, guard_error
+from ..streams import TURN, Sink, drive
+from .assembler import Assembler
+from .deltas import Delta, ReasoningDelta, Report
+from .provider import Model, Provider, Request
+
+_FIRST_BACKOFF = 0.5
+_LONGEST_BACKOFF = 8.0
+_LONGEST_RETRY_AFTER = 120.0
+
+#: Moving a deadline costs more than a chunk does, so it may be early by this share of the timeout.
+_DEADLINE_SLACK = 0.001
+
+
+@frozen
+class Patience:
+    """How often to try again, and how many seconds to wait for the first and for each later delta."""
+
+    retries: int
+    first_chunk_timeout: float
+    idle_timeout: float
+
+
+class ModelCall:
+    """A request, and the sinks for its text and its thinking. `assembler` holds the latest attempt."""
+
+    def __init__(
+        self, run: Run, request: Request, patience: Patience, text: Sink[str], thinking: Sink[str], *,
+        limit: int, may_forget: bool,
+    ) -> None:  # fmt: skip
+        self.run = run
+        self.request = request
+        self.patience = patience
+        self.text = text
+        self.thinking = thinking
+        self._limit, self._may_forget = limit, may_forget
+        self.assembler = Assembler()
+        #: Whether any text or thinking has been passed on. After that, no attempt may follow.
+        self.delivered = False
+        #: For each attempt, the usage that it reported and the bytes that it received.
+        self.costs: list[tuple[Usage, int]] = []
+        self._latency_ms: float | None = None
+
+    async def complete(self, model: Model) -> None:
+        retries = 0
+        while True:
+            try:
+                return await model.attempt(self)
+            except ProviderError as error:
+                asked = error.retry_after or 0
+                if self.delivered or not error.retryable or retries == self.patience.retries:
+                    raise
+                if asked > _LONGEST_RETRY_AFTER:
+                    raise
+            backoff = min(_FIRST_BACKOFF * 2.0 ** min(retries, 16), _LONGEST_BACKOFF)
+            await trio.sleep(max(asked, backoff * random.uniform(0.5, 1)))
+            retries += 1
+
+    def metadata(self) -> CallMetadata:
+        metadata = self.assembler.metadata()
+        return metadata if metadata.latency_ms is not None else evolve(metadata, latency_ms=self._latency_ms)
+
+    async def read(self, provider: Provider) -> None:
+        """Make one attempt with `provider`."""
+        self.assembler = Assembler(provider.origin, self._limit, self._may_forget)
+        attempt = Run(self.run.runnable, "model", self.run, "model")
+        attempt.facts.update(
+            vendor=provider.vendor,
+            model=provider.model,
+            attempt=len(self.costs) + 1,
+            max_tokens=self.request.max_tokens,
+            temperature=self.request.temperature,
+        )
+        lifecycle = Lifecycle(attempt, "invoke")
+        lifecycle.start(None)
+        failure = None
+        try:
+            await _Reading(self, attempt).read(provider.stream(self.request.for_origin(provider.origin)))
+        except BaseException as error:
+            failure = error
+            if self.run.guards and isinstance(error, Exception):
+                guard_error(self.run.guards, error)
+            raise
+        finally:
+            self._latency_ms = (trio.current_time() - attempt.started_at) * 1000
+            metadata = self.assembler.metadata()
+            attempt.add_usage(metadata.usage)
+            self.costs.append((metadata.usage, self._limit - self.assembler.room))
+            attempt.facts.update(response_model=metadata.model, stop_reason=metadata.stop_reason)
+            lifecycle.finish(None, failure)
+            del failure
+
+
+class _Reading:
+    """The sink for one attempt's deltas. Its deadline runs only while it waits for the provider."""
+
+    def __init__(self, call: ModelCall, attempt: Run) -> None:
+        self._call = call
+        self._attempt = attempt
+        self._assembler = call.assembler
+        self._add_text = call.assembler.add_text
+        self._put_text = call.text.put
+        self._now = trio.lowlevel.current_clock().current_time
+        self._scope = trio.CancelScope(relative_deadline=call.patience.first_chunk_timeout)
+        self._begun = False
+        self._move_deadline_at = -inf
+        self._due: Sink[str] | None = None
+        self._quiet = 0
+
+    async def read(self, deltas: Any) -> None:
+        with self._scope:
+            await drive(deltas, self, self._attempt.meter)
+        patience = self._call.patience
+        if self._scope.cancelled_caught:
+            raise StreamTimeout(
+                f"the provider sent nothing more for {patience.idle_timeout:g} s (idle_timeout)"
+                if self._begun
+                else f"the provider sent nothing in {patience.first_chunk_timeout:g} s (first_chunk_timeout)"
+            )
+        if (last := self._assembler.finish()) and self._put_text(last):
+            await self._call.text.pause()
+
+    def put(self, delta: Delta) -> bool:
+        if type(delta) is not str or not self._call.delivered:
+            return self._put_other(delta)
+        if self._now() > self._move_deadline_at:
+            self._move_deadline()
+        text = self._add_text(delta)
+        if not text:
+            return self._count_quiet()
+        if self._put_text(text):
+            self._due = self._call.text
+            return True
+        return False
+
+    def _put_other(self, delta: Delta) -> bool:
+        if not self._begun and delta != "" and not isinstance(delta, Report):
+            self._begun = True
+            self._attempt.note_first_chunk()
+        if self._begun and self._now() > self._move_deadline_at:
+            self._move_deadline()
+        text = self._assembler.add(delta)
+        if not text:
+            return self._count_quiet()
+        self._call.delivered = True
+        self._due = self._call.thinking if isinstance(delta, ReasoningDelta) else self._call.text
+        return self._due.put(text)
+
+    def _count_quiet(self) -> bool:
+        """Deltas that reach no queue must yield to the scheduler too."""
+        self._due = None
+        self._quiet += 1
+        return not self._quiet % TURN
+
+    def _move_deadline(self) -> None:
+        now, idle_timeout = self._now(), self._call.patience.idle_timeout
+        self._scope.deadline = now + idle_timeout
+        self._move_deadline_at = now + idle_timeout * _DEADLINE_SLACK
+
+    async def pause(self) -> None:
+        if self._due is None:
+            await trio.lowlevel.checkpoint()
+            return
+        self._scope.deadline = inf
+        try:
+            await self._due.pause()
+        finally:
+            self._move_deadline()

@@ -1,0 +1,27 @@
+"""Partial values of a structured answer, made from its events."""
+
+from __future__ import annotations
+
+from ..events import DraftDiscarded, Event, Finished, Path, TextDelta, ToolCalled
+from .partial_json import PartialJson
+
+
+class Previewer:
+    """Maps each event of a pipe to a preview, or to None."""
+
+    def __init__(self) -> None:
+        self._path: Path = ()
+        self._json = PartialJson()
+
+    def __call__(self, event: Event) -> object:
+        self._path = self._path or event.path
+        own = event.path == self._path
+        if isinstance(event, TextDelta):
+            from_branch = event.role == "branch" and len(event.path) == len(self._path) + 1
+            if (own and event.role != "reasoning") or from_branch:
+                return self._json.feed(event.text)
+        elif own and isinstance(event, DraftDiscarded | ToolCalled):
+            self._json = PartialJson()
+        elif own and isinstance(event, Finished) and event.result:
+            return event.result.output
+        return None

@@ -1,0 +1,166 @@
+"""Typed functions that a model may call, and the running of one call."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from math import inf
+from typing import Any, TypeAlias, TypedDict, Unpack, overload
+
+import trio
+from attrs import define
+
+from ..errors import BudgetExceeded, ConfigurationError, GuardRejected, ToolError
+from ..events import ToolCall, ToolResult, ToolReturned, to_text
+from ..models import ToolDefinition
+from ..runs import GuardSpec, Mode, Run, Runnable, execute, function_name, guard_error, guard_text, logger
+from ..streams import check_positive
+from .schema import Mismatch, Shape
+
+
+class Tool(Runnable[dict[str, Any], Any]):
+    """A function, its schema and its rules. Make one with `tool`."""
+
+    kind = "tool"
+    modes = frozenset({"invoke"})
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str | None = None,
+        description: str | None = None,
+        timeout: float | None = None,
+        shield: bool = False,
+        approve: Callable[[ToolCall], object] | None = None,
+    ) -> None:
+        if not callable(function):
+            raise ConfigurationError(f"a tool is a function or a ToolDefinition, not {function!r}")
+        name = name or function_name(function) or "<lambda>"
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+            raise ConfigurationError(
+                f"{name!r} cannot name a tool; use tool(f, name=...) with A-Z, a-z, 0-9, _, -"
+            )
+        if timeout is not None:
+            check_positive("a tool's timeout", timeout)
+        super().__init__(name)
+        self.function, self.timeout, self.shield, self.approve = function, timeout, shield, approve
+        self._arguments = Shape.of_arguments(function)
+        documented = function.func if isinstance(function, partial) else function
+        self.definition = ToolDefinition(
+            name, description or inspect.getdoc(documented) or "", self._arguments.schema
+        )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    async def perform(self, run: Run, mode: Mode, source: Any, out: Any) -> Any:
+        job: Job | None = run.private
+        if job is None:
+            return await self._apply(self._arguments.load(source))
+        try:
+            text = await self._answer(run, job.call)
+        except Exception as error:
+            if isinstance(error, ToolError):
+                job.result = ToolResult(job.call.id, await guard_text(job.result_guards, str(error)), True)
+            if run.guards or job.result_guards:
+                guard_error((*run.guards, *job.result_guards), error)
+            raise
+        job.result = ToolResult(job.call.id, await guard_text(job.result_guards, text))
+        return job.result.content
+
+    async def _answer(self, run: Run, call: ToolCall) -> str:
+        try:
+            arguments = self._arguments.load(call.input)
+        except Mismatch as mismatch:
+            raise ToolError(f"The arguments are wrong: {mismatch}") from None
+        if self.approve is not None:
+            approved = self.approve(call)
+            run.facts["approved"] = (await approved if inspect.isawaitable(approved) else approved) is True
+            if not run.facts["approved"]:
+                raise ToolError("This call was not approved, so it was not run.")
+        await trio.lowlevel.checkpoint_if_cancelled()
+        with trio.move_on_after(self.timeout or inf, shield=self.shield):
+            return to_text(await self._apply(arguments))
+        raise ToolError(f"The tool timed out after {self.timeout:g} s.")
+
+    async def _apply(self, arguments: dict[str, Any]) -> Any:
+        call = partial(self.function, **arguments)
+        if inspect.iscoroutinefunction(call) or inspect.iscoroutinefunction(type(self.function).__call__):
+            result = call()
+        else:
+            result = await trio.to_thread.run_sync(call, abandon_on_cancel=True)
+        return await result if inspect.isawaitable(result) else result
+
+
+class _ToolOptions(TypedDict, total=False):
+    timeout: float | None
+    shield: bool
+    approve: Callable[[ToolCall], object] | None
+    name: str | None
+    description: str | None
+
+
+@overload
+def tool(function: Callable[..., Any], /, **options: Unpack[_ToolOptions]) -> Tool: ...
+@overload
+def tool(**options: Unpack[_ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[_ToolOptions]) -> Any:
+    """A tool from a typed function, also as a decorator. A sync function runs in a worker thread.
+
+    With `shield`, a call that has begun finishes even if the run is stopped, within its `timeout`.
+    `approve(call)`, sync or async, must return True before it runs.
+    """
+    return partial(Tool, **options) if function is None else Tool(function, **options)
+
+
+ToolSpec: TypeAlias = Tool | ToolDefinition | Callable[..., Any]
+
+
+def index_tools(specs: Iterable[ToolSpec]) -> dict[str, Tool | ToolDefinition]:
+    if not isinstance(specs, Iterable):
+        raise ConfigurationError("tools are given as a list")
+    tools: dict[str, Tool | ToolDefinition] = {}
+    for spec in specs:
+        one = spec if isinstance(spec, Tool | ToolDefinition) else tool(spec)
+        if tools.setdefault(one.name, one) is not one:
+            raise ConfigurationError(f"two tools are called {one.name!r}")
+    return tools
+
+
+@define
+class Job:
+    """One call of a turn. `call` and `result` are the model's view; the `shown` ones passed the pipe's guards."""
+
+    call: ToolCall
+    shown_call: ToolCall
+    result_guards: Sequence[GuardSpec]
+    result: ToolResult | None = None
+    shown_result: ToolResult | None = None
+
+    async def run(self, parent: Run, tool: Tool | None) -> None:
+        run = parent
+        shown = None
+        if tool is None:
+            self._fail(f"There is no tool called {self.shown_call.name!r}.")
+        elif not self.call.complete:
+            self._fail("The arguments are not a valid JSON object, so the tool was not run.")
+        else:
+            run = Run(tool, tool.name, parent, "tool")
+            run.private, run.facts["call_id"] = self, self.call.id
+            try:
+                shown = await execute(run, "invoke", self.shown_call.input)
+            except (GuardRejected, BudgetExceeded):
+                raise
+            except Exception as error:
+                if self.result is None:
+                    logger.error("the tool %s failed", run.label, exc_info=error)
+                    self._fail("The tool failed.")
+        assert self.result is not None
+        shown = await guard_text(parent.guards, self.result.content) if shown is None else shown
+        self.shown_result = ToolResult(self.call.id, shown, self.result.is_error)
+        await parent.emit(ToolReturned(run.path, self.shown_result))
+
+    def _fail(self, message: str) -> None:
+        self.result = ToolResult(self.call.id, message, is_error=True)

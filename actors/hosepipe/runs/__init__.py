@@ -1,0 +1,51 @@
+"""Runnables and their runs: the four modes, callback routing, handlers and guards."""
+
+from .callbacks import Callbacks, Chunk, HasCallbacks, in_thread
+from .execute import execute
+from .guarding import Guard, Guarded, GuardSpec, check_guards, guard_error, guard_text, guard_value
+from .handlers import Handler, RunInfo, add_global_handler
+from .lifecycle import Lifecycle, private_copy
+from .node import Node, annotations_of, as_runnable, function_name, node
+from .observers import logger
+from .routing import Voice
+from .run import Edge, Run, current_run
+from .runnable import STREAMS_IN, STREAMS_OUT, Child, Mode, Options, Runnable
+from .terminal import printable, stream_to_terminal
+
+__all__ = [
+    "STREAMS_IN",
+    "STREAMS_OUT",
+    "Callbacks",
+    "Child",
+    "Chunk",
+    "Edge",
+    "Guard",
+    "GuardSpec",
+    "Guarded",
+    "Handler",
+    "HasCallbacks",
+    "Lifecycle",
+    "Mode",
+    "Node",
+    "Options",
+    "Run",
+    "RunInfo",
+    "Runnable",
+    "Voice",
+    "add_global_handler",
+    "annotations_of",
+    "as_runnable",
+    "check_guards",
+    "current_run",
+    "execute",
+    "function_name",
+    "guard_error",
+    "guard_text",
+    "guard_value",
+    "in_thread",
+    "logger",
+    "node",
+    "printable",
+    "private_copy",
+    "stream_to_terminal",
+]

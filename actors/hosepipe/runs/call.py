@@ -1,0 +1,195 @@
+"""A user's call: the nursery that holds its actors, and the rules for leaving it."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import trio
+from attrs import evolve
+
+from ..errors import ConfigurationError
+from ..events import Event, Output, Result
+from ..streams import Channel, Converted, Reader, Sink, actors, as_failure, pump
+from .callbacks import Group
+from .execute import execute
+from .handlers import subscribe
+from .observers import Observers
+from .routing import AnswerVoice, Switchboard
+from .run import Run, current
+from .runnable import STREAMS_IN, Mode, Options, Runnable
+
+
+def _enclosing_run() -> Run | None:
+    """The run whose own code is making this call. A callback's or a stray task's call stands alone."""
+    run = current.get()
+    if run is None or run.outcome is not None:
+        return None
+    task = trio.lowlevel.current_task()
+    while task is not run.task:
+        if task.parent_nursery is None:
+            return None
+        task = task.parent_nursery.parent_task
+    return run
+
+
+class Call:
+    """Its work runs in one task, which reports its end here and never raises into the caller's nursery."""
+
+    def __init__(self, runnable: Runnable[Any, Any], mode: Mode, source: Any, options: Options) -> None:
+        if unknown := options.keys() - Options.__annotations__.keys():
+            raise TypeError(f"{mode}() got an unexpected keyword argument {unknown.pop()!r}")
+        if mode in STREAMS_IN:
+            _check_chunks(source)
+        runnable.check()
+        self.run = run = Run(runnable, runnable.name, _enclosing_run(), "call")
+        run.context = options.get("context", run.context)
+        run.limits = options.get("limits") or run.limits
+        if callbacks := _listed("callbacks", options.get("callbacks")):
+            run.answer_listeners = Group().of(*callbacks).listeners
+        self._handlers = _listed("handlers", options.get("handlers"))
+        self._mode, self._source = mode, source
+        self._scope = trio.CancelScope()
+        self._done = trio.Event()
+        self._value: Any = None
+        self._error: Exception | None = None
+
+    async def value(self) -> Any:
+        async with actors() as nursery:
+            self._start(nursery, None, None)
+            try:
+                await self._done.wait()
+            except BaseException:
+                self._stop()
+                if self._error is None:
+                    raise
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+    @asynccontextmanager
+    async def reader(self, events: bool = False) -> AsyncIterator[Reader[Any]]:
+        run = self.run
+        channel, out = self._event_queue() if events else self._output_queue()
+        run.queues.append(channel)
+        channel.on_close = lambda: None if channel.exhausted else self._stop()
+        async with actors() as nursery:
+            self._start(nursery, channel, out)
+            try:
+                yield channel
+            except BaseException as error:
+                if not isinstance(error, Exception):
+                    self._stop()
+                raise_later: BaseException | None = error
+            else:
+                raise_later = None
+            # Raising here would cancel the callbacks, which still have their last chunks to hear.
+            channel.close()
+            if self._scope.cancel_called:
+                nursery.cancel_scope.cancel()
+            if raise_later is not None and not isinstance(raise_later, Exception):
+                raise raise_later
+        if raise_later is not None:
+            raise raise_later
+        if self._error is not None and self._error is not channel.error:
+            raise self._error  # It was raised while stopping, when nobody was reading any more.
+
+    def _output_queue(self) -> tuple[Channel[Any], Sink[Any]]:
+        run = self.run
+        channel: Channel[Any] = Channel(run.limits, capacity=run.runnable.capacity, name="the output")
+        channel.empty = run.runnable.empty
+
+        def as_far_as_read() -> Result:
+            result = run.result()
+            if run.runnable.speaks and channel.unread_bytes:
+                return evolve(result.cut(len(result.text) - channel.unread_bytes), output=None)
+            return result
+
+        channel.result_so_far = as_far_as_read
+        return channel, channel
+
+    def _event_queue(self) -> tuple[Channel[Event], Sink[Any] | None]:
+        run = self.run
+        # The event that ends a pipe holds its whole result, which is no chunk.
+        channel: Channel[Event] = Channel(evolve(run.limits, chunk_bytes=2**62), name="the events")
+        channel.result_so_far = run.result
+        run.event_queues += (channel,)
+        return channel, _Unread() if run.runnable.speaks else Converted(
+            channel, lambda item: Output(run.path, item)
+        )
+
+    def _start(self, nursery: trio.Nursery, channel: Channel[Any] | None, out: Sink[Any] | None) -> None:
+        run = self.run
+        self._observers = Observers(nursery)
+        if run.parent is None:
+            run.switchboard = Switchboard(run, self._observers)
+        subscribe(run, self._handlers, self._observers)
+        nursery.start_soon(self._work, channel, out, name=f"hosepipe {run.kind} {run.label}")
+
+    def _stop(self) -> None:
+        if self.run.stop_asked_at is None:
+            self.run.stop_asked_at = trio.current_time()
+        self._scope.cancel()
+
+    async def _work(self, channel: Channel[Any] | None, out: Sink[Any] | None) -> None:
+        try:
+            with self._scope:
+                try:
+                    self._value = await self._execute(out)
+                except Exception as error:
+                    self._error = error
+                except BaseException as error:
+                    if channel is not None:
+                        channel.end(as_failure(error))
+                    raise
+                if channel is not None:
+                    channel.end(self._error)
+                await self._observers.drain()
+        finally:
+            self._done.set()
+            await self._observers.stop()
+
+    async def _execute(self, out: Sink[Any] | None) -> Any:
+        run, source = self.run, self._source
+        echo = AnswerVoice(run, self._observers) if run.answer_listeners else None
+        if self._mode not in STREAMS_IN or isinstance(source, Reader):
+            return await execute(run, self._mode, source, out, echo)
+        if not isinstance(source, AsyncIterable):
+            reader = Reader.of(source)
+            reader.limits = run.limits
+            return await execute(run, self._mode, reader, out, echo)
+        # A generator needs a task of its own, since it may yield inside a cancel scope.
+        channel: Channel[Any] = Channel(run.limits, name="the input")
+        run.queues.append(channel)
+        async with actors(stop=True) as nursery:
+            nursery.start_soon(pump, source, channel, channel.end, name=f"hosepipe input of {run.label}")
+            return await execute(run, self._mode, channel, out, echo)
+
+
+class _Unread:
+    """The answer of a pipe whose events are read, which already hold its text."""
+
+    def put(self, item: object) -> bool:
+        return False
+
+    async def pause(self) -> None:
+        await trio.lowlevel.checkpoint()
+
+
+def _check_chunks(chunks: object) -> None:
+    if isinstance(chunks, str | bytes | Mapping) or not isinstance(chunks, Iterable | AsyncIterable):
+        raise ChunksExpected(
+            f"collect and transform take an iterable of chunks, not a bare {type(chunks).__name__}: "
+            "put it in a list, or use invoke or stream"
+        )
+
+
+class ChunksExpected(ConfigurationError, TypeError):
+    """A single value was given where a stream belongs."""
+
+
+def _listed(name: str, given: Any) -> list[Any]:
+    if given is not None and not isinstance(given, Iterable):
+        raise ConfigurationError(f"{name} are given as a list")
+    return list(given or ())

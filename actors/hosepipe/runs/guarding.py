@@ -1,0 +1,152 @@
+"""Running guards: over a stream of text, over a whole value, and over an error."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from copy import copy, deepcopy
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+import attrs
+
+from ..errors import ConfigurationError, GuardRejected
+from ..streams import Sink
+
+
+@runtime_checkable
+class Guard(Protocol):
+    """Both methods return the text that is now safe (or an awaitable of it), or raise `GuardRejected`."""
+
+    def feed(self, text: str, /) -> str | Awaitable[str]: ...
+
+    def finish(self) -> str | Awaitable[str]: ...
+
+
+#: An unused guard, which is copied for each stream, or a class or function that makes one.
+GuardSpec: TypeAlias = Guard | Callable[[], Guard]
+
+
+def check_guards(specs: Iterable[GuardSpec]) -> tuple[GuardSpec, ...]:
+    if not isinstance(specs, Iterable):
+        raise ConfigurationError("guards are given as a list")
+    checked = tuple(specs)
+    for spec in checked:
+        if not (callable(spec) or isinstance(spec, Guard)):
+            raise ConfigurationError(f"a guard has feed() and finish(), which {spec!r} lacks")
+    return checked
+
+
+def _fresh(spec: Any) -> Guard:
+    guard: Guard = spec() if isinstance(spec, type) or not hasattr(spec, "feed") else deepcopy(spec)
+    return guard
+
+
+class Guarded:
+    """A sink that passes on only what its guards release. Without `finish`, what they hold is discarded."""
+
+    def __init__(self, specs: Sequence[GuardSpec], onward: Sink[Any]) -> None:
+        self._specs = specs
+        self._guards = [_fresh(spec) for spec in specs]
+        self._onward = onward
+        self._judging: tuple[Any, list[Guard]] | None = None
+        self._interrupted = False
+
+    def put(self, item: Any) -> bool:
+        if self._interrupted:
+            raise GuardRejected("a guard was interrupted before it gave its verdict")
+        if not isinstance(item, str):
+            self._judging = (guard_value(self._specs, item), [])
+            return True
+        return self._feed(item, self._guards)
+
+    def _feed(self, text: Any, guards: list[Guard]) -> bool:
+        for guard in guards:
+            if not text:
+                return False
+            text = guard.feed(text)
+            if not isinstance(text, str):
+                self._judging = (text, guards[guards.index(guard) + 1 :])
+                return True
+        return text != "" and self._onward.put(text)
+
+    async def pause(self) -> None:
+        due = True
+        while self._judging:
+            (verdict, rest), self._judging = self._judging, None
+            if not isinstance(verdict, Awaitable):
+                raise ConfigurationError(f"a guard returns text, not {type(verdict).__name__}")
+            self._interrupted = True
+            released = await verdict
+            self._interrupted = False
+            due = self._feed(released, rest)
+        if due:
+            await self._onward.pause()
+
+    async def finish(self) -> None:
+        self.put("")
+        for position, guard in enumerate(self._guards, 1):
+            text = guard.finish()
+            if self._feed(text if isinstance(text, str) else await text, self._guards[position:]):
+                await self.pause()
+
+
+async def guard_text(specs: Sequence[GuardSpec], text: str) -> str:
+    for spec in specs if text else ():
+        guard = _fresh(spec)
+        head = guard.feed(text)
+        text = head if isinstance(head, str) else await head
+        tail = guard.finish()
+        text += tail if isinstance(tail, str) else await tail
+    return text
+
+
+async def guard_value(specs: Sequence[GuardSpec], value: Any) -> Any:
+    """`value` with all the text in it guarded, through containers, attrs classes and dataclasses."""
+    if not specs or value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, str):
+        guarded = await guard_text(specs, value)
+        return value if guarded == value else guarded
+    if isinstance(value, int) and abs(value) >= 10**6:
+        # A model may write a card or phone number with no quotes around it.
+        guarded = await guard_text(specs, str(value))
+        return value if guarded == str(value) else guarded
+    if isinstance(value, dict):
+        return {await guard_value(specs, key): await guard_value(specs, item) for key, item in value.items()}
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)([await guard_value(specs, item) for item in value])
+    guarded_copy = copy(value) if (names := _field_names(value)) else value
+    for name in names:
+        object.__setattr__(guarded_copy, name, await guard_value(specs, getattr(value, name)))
+    return guarded_copy
+
+
+def _field_names(value: Any) -> list[str]:
+    kind = type(value)
+    if attrs.has(kind):
+        return [field.name for field in attrs.fields(kind)]
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    return list(getattr(kind, "model_fields", ()))
+
+
+def guard_error(specs: Sequence[GuardSpec], error: Exception) -> None:
+    """A provider's error may quote the model, so guard its message, and cut off the causes that hold bodies."""
+    error.args = tuple(_guard_at_once(specs, part) if isinstance(part, str) else part for part in error.args)
+    error.__cause__ = error.__context__ = None
+
+
+def _guard_at_once(specs: Sequence[GuardSpec], text: str) -> str:
+    for spec in specs:
+        guard = _fresh(spec)
+        try:
+            parts = [guard.feed(text)]
+            if isinstance(parts[0], str):
+                parts.append(guard.finish())
+        except Exception:
+            return "[the message was withheld by a guard]"
+        if isinstance(parts[-1], Coroutine):
+            parts[-1].close()  # Reporting an error does not wait for a moderator.
+        elif isinstance(parts[-1], str):
+            text = f"{parts[0]}{parts[1]}"
+    return text

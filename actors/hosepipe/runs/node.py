@@ -1,0 +1,151 @@
+"""Plain functions as runnables."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, TypeAlias, TypeVar, overload
+
+from ..errors import ConfigurationError
+from ..streams import Reader, check_positive, drive
+from .run import Run
+from .runnable import STREAMS_IN, STREAMS_OUT, Mode, Runnable
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+Items: TypeAlias = AsyncIterable[B] | Iterable[B]
+
+
+class Node(Runnable[Any, Any]):
+    def __init__(self, functions: dict[Mode, Callable[[Any], Any]], name: str, capacity: int | None) -> None:
+        super().__init__(name)
+        self.functions = functions
+        self.modes = frozenset(functions)
+        self.capacity = capacity
+
+    async def perform(self, run: Run, mode: Mode, source: Any, out: Any) -> Any:
+        result = self.functions[mode](source)
+        if inspect.isawaitable(result):
+            result = await result
+        if mode not in STREAMS_OUT:
+            return result
+        if isinstance(result, str | bytes | Mapping) or not isinstance(result, AsyncIterable | Iterable):
+            raise ConfigurationError(
+                f"a {mode} function yields its chunks; this gave a {type(result).__name__}"
+            )
+        items = result if isinstance(result, AsyncIterable) else Reader.of(result)
+        try:
+            await drive(items, out, run.meter)
+        finally:
+            if isinstance(items, Reader):
+                items.close()
+        return None
+
+    def annotations(self, mode: Mode) -> tuple[Any, Any]:
+        takes, gives = annotations_of(self.functions[mode])
+        if typing.get_origin(gives) is Awaitable:
+            gives = _item_type(gives)
+        return (
+            _item_type(takes) if mode in STREAMS_IN else takes,
+            _item_type(gives) if mode in STREAMS_OUT else gives,
+        )
+
+
+def _item_type(annotation: Any) -> Any:
+    return next(iter(typing.get_args(annotation)), Any)
+
+
+def annotations_of(function: Callable[..., Any]) -> tuple[Any, Any]:
+    """The annotations of the first parameter and of the result, or `Any` where there is none to be had."""
+    try:
+        signature = inspect.signature(function, eval_str=True)
+    except Exception:
+        return Any, Any
+    first = next((parameter.annotation for parameter in signature.parameters.values()), Any)
+    result = function if isinstance(function, type) else signature.return_annotation
+    return Any if first is signature.empty else first, Any if result is signature.empty else result
+
+
+@overload
+def node(
+    *,
+    invoke: Callable[[A], Awaitable[B]] | None = None,
+    stream: Callable[[A], Items[B]] | None = None,
+    collect: Callable[[Reader[A]], Awaitable[B]] | None = None,
+    transform: Callable[[Reader[A]], Items[B]] | None = None,
+    name: str | None = None,
+    capacity: int | None = None,
+) -> Runnable[A, B]: ...
+@overload
+def node(
+    *,
+    invoke: Callable[[A], B],
+    stream: Callable[[A], Items[B]] | None = None,
+    collect: Callable[[Reader[A]], Awaitable[B]] | None = None,
+    transform: Callable[[Reader[A]], Items[B]] | None = None,
+    name: str | None = None,
+    capacity: int | None = None,
+) -> Runnable[A, B]: ...
+def node(
+    *,
+    invoke: Any = None,
+    stream: Any = None,
+    collect: Any = None,
+    transform: Any = None,
+    name: str | None = None,
+    capacity: int | None = None,
+) -> Runnable[Any, Any]:
+    """A runnable from one or more functions, sync or async. The missing modes are adapted from these.
+
+    `capacity` is how many items it may produce ahead of its reader.
+    """
+    given: dict[Mode, Any] = {"invoke": invoke, "stream": stream, "collect": collect, "transform": transform}
+    functions = {mode: function for mode, function in given.items() if function is not None}
+    if not functions:
+        raise ConfigurationError("node() needs at least one of invoke, stream, collect and transform")
+    for mode, function in functions.items():
+        if not callable(function):
+            raise ConfigurationError(f"node({mode}=...) takes a function, not {function!r}")
+        if mode not in STREAMS_OUT and _is_generator(function):
+            raise ConfigurationError(
+                f"node({mode}=...) returns a value; a generator is a stream or a transform"
+            )
+    if capacity is not None:
+        check_positive("capacity", capacity, whole=True)
+    return Node(functions, name or function_name(next(iter(functions.values()))) or "node", capacity)
+
+
+def function_name(function: Callable[..., Any]) -> str | None:
+    while isinstance(function, partial):
+        function = function.func
+    name: str = getattr(function, "__name__", type(function).__name__)
+    return None if name == "<lambda>" else name
+
+
+def _is_generator(function: Callable[..., Any]) -> bool:
+    return any(
+        inspect.isasyncgenfunction(one) or inspect.isgeneratorfunction(one)
+        for one in (function, type(function).__call__)
+    )
+
+
+def as_runnable(given: Any, what: str) -> Runnable[Any, Any]:
+    """A runnable as it is, or a function as a node.
+
+    A generator gives a stream. A function takes a stream if its parameter is annotated as one.
+    """
+    if isinstance(given, Runnable):
+        return given
+    if hasattr(given, "compile") and hasattr(given, "add_edge"):
+        raise ConfigurationError(f"{what} is a Graph that has not been compiled; pass graph.compile()")
+    if not callable(given):
+        raise ConfigurationError(f"{what} is a pipe, another runnable or a function, not {given!r}")
+    takes = annotations_of(given)[0]
+    takes = typing.get_origin(takes) or takes
+    mode: Mode = "stream" if _is_generator(given) else "invoke"
+    if isinstance(takes, type) and issubclass(takes, AsyncIterable):
+        mode = "transform" if mode == "stream" else "collect"
+    return Node({mode: given}, function_name(given) or "node", None)

@@ -1,0 +1,44 @@
+"""Bounded streams: reader and writer, overflow policies, copy, merge and concat."""
+
+from .channel import Channel
+from .concat import NO_DEFAULT, Collector, EmptyStream, concat, register_concat, too_large
+from .fan import Named, merge, merge_named, pump
+from .limits import DEFAULT_LIMITS, TURN, Limits, Overflow, check_overflow, check_positive, size_of
+from .reader import Derived, Reader, Statistics
+from .sinks import Converted, Fanout, Meter, Sink, drive, put_value
+from .tasks import actors
+from .writer import Writer, as_failure, open_stream
+
+__all__ = [
+    "DEFAULT_LIMITS",
+    "NO_DEFAULT",
+    "TURN",
+    "Channel",
+    "Collector",
+    "Converted",
+    "Derived",
+    "EmptyStream",
+    "Fanout",
+    "Limits",
+    "Meter",
+    "Named",
+    "Overflow",
+    "Reader",
+    "Sink",
+    "Statistics",
+    "Writer",
+    "actors",
+    "as_failure",
+    "check_overflow",
+    "check_positive",
+    "concat",
+    "drive",
+    "merge",
+    "merge_named",
+    "open_stream",
+    "pump",
+    "put_value",
+    "register_concat",
+    "size_of",
+    "too_large",
+]

@@ -1,0 +1,203 @@
+"""The reading end of a stream, and the readers that need no queue."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Generator, Iterable
+from contextlib import AbstractAsyncContextManager
+from inspect import iscoroutinefunction
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import trio
+from attrs import frozen
+from trio.lowlevel import checkpoint, checkpoint_if_cancelled
+
+from ..errors import ConfigurationError
+from .concat import NO_DEFAULT, Collector
+from .limits import DEFAULT_LIMITS, TURN, Limits, Overflow
+
+if TYPE_CHECKING:
+    from ..events import Result
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+U = TypeVar("U")
+
+
+@frozen
+class Statistics:
+    """The state of a reader's queue."""
+
+    capacity: int = 0
+    buffered: int = 0
+    buffered_bytes: int = 0
+    peak_buffered_bytes: int = 0
+    dropped: int = 0
+    coalesced: int = 0
+    detached: bool = False
+
+
+class Reader(trio.abc.ReceiveChannel[T_co]):
+    """A stream with one consumer, read once. Close it, or leave its `async with`, to stop its source."""
+
+    limits: Limits = DEFAULT_LIMITS
+    #: Whether a read or a copy has begun.
+    started = False
+    #: What `concat` gives for no items, where the source has such a value.
+    empty: Any = NO_DEFAULT
+    #: Set on the reader of a run.
+    result_so_far: Callable[[], Result] | None = None
+
+    @staticmethod
+    def of(items: Iterable[T]) -> Reader[T]:
+        """A reader that takes from `items` as it is read."""
+        return _Items(items)
+
+    @abstractmethod
+    async def __anext__(self) -> T_co: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop reading. Closing again does nothing."""
+
+    def statistics(self) -> Statistics:
+        return Statistics()
+
+    def take_waiting(self, most: int) -> list[T_co]:
+        """Up to `most` items that have already arrived, without waiting or a checkpoint."""
+        return []
+
+    def snapshot(self) -> Result:
+        """The run's result as far as it has been read, also after a stop or an error."""
+        if self.result_so_far is None:
+            raise ConfigurationError("only the reader of a run has a snapshot")
+        return self.result_so_far()
+
+    async def receive(self) -> T_co:
+        try:
+            return await self.__anext__()
+        except StopAsyncIteration:
+            raise trio.EndOfChannel from None
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def aclose(self) -> None:
+        self.close()
+        await checkpoint()
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def map(self, function: Callable[[T_co], U]) -> Reader[U]:
+        """A reader of `function(item)`, which runs in the reading task. It takes over this reader."""
+        return _Mapped(self, _plain(function))
+
+    def filter(self, keep: Callable[[T_co], object]) -> Reader[T_co]:
+        """A reader of the items that `keep` accepts. It takes over this reader."""
+        return _Filtered(self, _plain(keep))
+
+    async def concat(self, default: Any = NO_DEFAULT) -> T_co:
+        """Read to the end, close, and join the items. An empty stream raises unless it has a `default`."""
+        collector: Collector[T_co] = Collector(self.limits)
+        try:
+            async for item in self:
+                collector.put(item)
+        except trio.BusyResourceError:
+            raise  # The stream belongs to the task that was reading first.
+        except BaseException:
+            self.close()
+            raise
+        self.close()
+        return collector.value(self.empty if default is NO_DEFAULT else default)
+
+    def copy(
+        self, count: int, overflow: Overflow = "block", *, capacity: int | None = None, patience: float = 30
+    ) -> AbstractAsyncContextManager[tuple[Reader[T_co], ...]]:
+        """`count` readers that each get every item. They take over this reader, which closes with the last."""
+        from .fan import copy
+
+        return copy(self, count, overflow, capacity, patience)
+
+
+def _plain(function: T) -> T:
+    if iscoroutinefunction(function):
+        raise ConfigurationError("map and filter take a plain function; use node(transform=...) to await")
+    return function
+
+
+class _Items(Reader[T]):
+    def __init__(self, items: Iterable[T]) -> None:
+        self._items = iter(items)
+        self._taken = 0
+        self._closed = False
+
+    async def __anext__(self) -> T:
+        self.started = True
+        self._taken += 1
+        await (checkpoint_if_cancelled() if self._taken % TURN else checkpoint())
+        if self._closed:
+            raise trio.ClosedResourceError("this reader is closed")
+        try:
+            return next(self._items)
+        except StopIteration:
+            raise StopAsyncIteration from None
+        except Exception as error:
+            self._items = _raising(error)
+            raise
+
+    def close(self) -> None:
+        self._closed = True
+        if isinstance(self._items, Generator):
+            self._items.close()
+
+
+def _raising(error: Exception) -> Generator[Any, None, None]:
+    # A generator that has raised looks like a clean end to the next read.
+    yield from ()
+    raise error
+
+
+class Derived(Reader[T]):
+    """A view of another reader, with no task or queue of its own."""
+
+    def __init__(self, source: Reader[Any]) -> None:
+        self._source = source
+        self.limits = source.limits
+        self.result_so_far = source.result_so_far
+
+    @property
+    def started(self) -> bool:
+        return self._source.started
+
+    @started.setter
+    def started(self, value: bool) -> None:
+        self._source.started = value
+
+    def close(self) -> None:
+        self._source.close()
+
+    def statistics(self) -> Statistics:
+        return self._source.statistics()
+
+
+class _Mapped(Derived[T]):
+    def __init__(self, source: Reader[U], function: Callable[[U], T]) -> None:
+        super().__init__(source)
+        self._function = function
+
+    async def __anext__(self) -> T:
+        return self._function(await self._source.__anext__())
+
+
+class _Filtered(Derived[T]):
+    def __init__(self, source: Reader[T], keep: Callable[[T], object]) -> None:
+        super().__init__(source)
+        self._keep = keep
+        self.empty = source.empty
+
+    async def __anext__(self) -> T:
+        while True:
+            item: T = await self._source.__anext__()
+            if self._keep(item):
+                return item
