@@ -89,6 +89,8 @@ def disconnected(what: str, error: BaseException, kind: type[ProviderError] = Pr
     """`what` failed in the network. The message gives the innermost cause, which is the one that informs."""
     while not getattr(error, "errno", None):
         inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
+        if inner is None and not str(error):
+            inner = error.__context__  # httpcore2 hides the cause behind an error with no message.
         if inner is None:
             break
         error = inner

@@ -80,6 +80,8 @@ class _Transport(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         url, head = request.url, encode_head(request)
+        if url.scheme not in ("http", "https"):
+            raise ProviderError(one_line(f"cannot send a request to a {url.scheme}: URL"))
         has_proxy = url.scheme in self._proxies or "all" in self._proxies
         try:
             if has_proxy and not self._bypasses_proxy(url.netloc.decode()):

@@ -106,7 +106,8 @@ class _OpenAI(HttpProvider["AsyncOpenAI"]):
                 options={"max_retries": 0, "headers": self._extra_headers, "security": {"bearer_auth": True}},
             )
         except openai.APIStatusError as error:
-            raise refused(error.status_code, error.response.headers, error.response.content) from error
+            # The SDK's error quotes the whole body, which can hold model output that no guard has seen.
+            raise refused(error.status_code, error.response.headers, error.response.content) from None
         except (openai.APIConnectionError, httpx2.HTTPError) as error:
             raise unreachable(client.base_url, error) from error
         except openai.OpenAIError as error:

@@ -1,0 +1,108 @@
+import pytest
+
+from hosepipe import Pipe, ProviderError, StreamTruncated, Usage
+
+from .apis import RESPONSES
+from .wire import completed, response
+
+CALL = {"type": "function_call", "id": "fc_1", "call_id": "call_1", "name": "ping", "arguments": "{}"}
+NOTES = [
+    {"type": "url_citation", "url": "https://example.org", "title": "Example"},
+    {"type": "file_citation", "file_id": "file_1", "filename": "a.pdf"},
+]
+MESSAGE = {
+    "type": "message",
+    "id": "m",
+    "content": [{"type": "output_text", "text": "Hello", "annotations": NOTES}],
+}
+
+
+@pytest.fixture
+def api():
+    return RESPONSES
+
+
+def item_events(item, *between, **where):
+    return [
+        response("output_item.added", item=item, **where),
+        *between,
+        response("output_item.done", item=item, **where),
+    ]
+
+
+WAYS = {
+    "in deltas": [
+        *item_events(
+            MESSAGE,
+            response("output_text.delta", output_index=0, delta="Hello"),
+            *(response("output_text.annotation.added", output_index=0, annotation=note) for note in NOTES),
+            output_index=0,
+        ),
+        *item_events(
+            CALL, response("function_call_arguments.delta", output_index=1, delta="{}"), output_index=1
+        ),
+    ],
+    "with no index": [
+        *item_events(MESSAGE, response("output_text.delta", item_id="m", delta="Hello")),
+        *item_events(CALL, response("function_call_arguments.delta", item_id="fc_1", delta="{}")),
+    ],
+    "in whole items": [response("output_item.done", item=MESSAGE), response("output_item.done", item=CALL)],
+    "only at the end": [],
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+async def test_content_arrives_once_however_it_is_sent(run, way):
+    usage = {"input_tokens": 9, "output_tokens": 2, "input_tokens_details": {"cached_tokens": 5}}
+    result = await run(*WAYS[way], completed(output=[MESSAGE, CALL], usage=usage, model="served"))
+    metadata = result.metadata
+    assert result.text == "Hello"
+    assert [(call.id, call.name, call.input) for call in metadata.tool_use] == [("call_1", "ping", {})]
+    assert [(cited.title, cited.location.kind) for cited in metadata.citations] == [
+        ("Example", "web"),
+        ("a.pdf", "file"),
+    ]
+    assert (metadata.stop_reason, metadata.usage, metadata.model) == ("tool_use", Usage(9, 2, 5), "served")
+
+
+async def test_a_refusal_is_not_the_answer(run):
+    result = await run(response("refusal.delta", output_index=0, delta="No."), completed())
+    assert (result.text, result.metadata.refusal) == ("", "No.")
+
+
+async def test_a_failed_response_raises(run):
+    failed = {"status": "failed", "error": {"code": "invalid_prompt", "message": "Not that"}}
+    with pytest.raises(ProviderError, match="Not that") as caught:
+        await run(response("failed", response=failed))
+    assert not caught.value.retryable
+
+
+async def test_a_cancelled_response_is_truncated(run):
+    with pytest.raises(StreamTruncated):
+        await run(RESPONSES.text("a"), completed(status="cancelled"))
+
+
+async def test_encrypted_reasoning_goes_back_and_the_servers_own_calls_do_not(server):
+    def ping() -> str:
+        return "pong"
+
+    summary = [{"type": "summary_text", "text": "hm"}]
+    thought = {"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": "whole"}
+    search = {"type": "web_search_call", "id": "ws_1", "action": {"query": "q"}}
+    server.replies(
+        [
+            response("output_item.added", output_index=0, item=thought | {"encrypted_content": "wh"}),
+            response("reasoning_summary_text.delta", output_index=0, delta="hm"),
+            response("output_item.done", output_index=0, item=thought),
+            *item_events(search, output_index=1),
+            *item_events(CALL, output_index=2),
+            completed(),
+        ],
+        RESPONSES.answer("Done"),
+    )
+    assert (await Pipe(RESPONSES.provider(server.url), tools=[ping]).run("Hi")).reasoning == "hm"
+    assert server.requests[1].json["input"][1:] == [
+        thought,
+        {"type": "function_call", "call_id": "call_1", "name": "ping", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "call_1", "output": "pong"},
+    ]
