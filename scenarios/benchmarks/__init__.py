@@ -1,0 +1,1 @@
+"""Hosepipe beside its peers. Run `python -m scenarios.benchmarks --help` from the repository root."""
