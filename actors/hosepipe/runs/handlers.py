@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any
 
 from attrs import frozen
@@ -13,7 +14,7 @@ from ..streams import Overflow, check_overflow, check_positive
 
 if TYPE_CHECKING:
     from .observers import Observers
-    from .run import Run
+    from .run import Edge, Run
     from .runnable import Mode, Runnable
 
 
@@ -27,6 +28,10 @@ class RunInfo:
         self.name: str = run.name
         #: "pipe", "graph", "node", "tool", "remote" or "model".
         self.kind: str = run.kind
+        #: How it hangs from its parent: "node", "tool", "model", a child's role, or "call" from user code.
+        self.edge: Edge = run.edge
+        #: On trio's clock.
+        self.started_at: float = run.started_at
         self.state: dict[Any, Any] = {}
         #: What the run failed with, once it has.
         self.error: Exception | None = None
@@ -78,10 +83,14 @@ class RunInfo:
 class Handler:
     """Watches runs. Define only the hooks that you need, sync or async:
 
+    - `on_begin(info)`, first and exactly once, in any mode;
     - `on_start(info, value)` or `on_start_stream(info, reader)`, as the run takes a value or a stream;
     - `on_end(info, value)` or `on_end_stream(info, reader)`, as it gives a value or a stream;
     - `on_error(info, error)` and `on_cancel(info)`;
     - `on_finish(info)`, last and exactly once, when `info.outcome` and `info.metrics` are final.
+
+    `on_input_item(info, item)` and `on_output_item(info, item)` see a stream's items with no task and no
+    queue. They are sync, and must be quick, since the run waits for them.
     """
 
     #: For the copies that stream hooks read. `patience` also bounds each other async hook.
@@ -135,6 +144,9 @@ def _check(handler: object) -> None:
     if not isinstance(handler, Handler):
         raise ConfigurationError(f"a handler is an instance of a subclass of Handler, not {handler!r}")
     handler = handler._handler if isinstance(handler, _Designated) else handler
+    for name in ("on_input_item", "on_output_item"):
+        if iscoroutinefunction(getattr(handler, name, None)):
+            raise ConfigurationError(f"{name} cannot be async; on_start_stream and on_end_stream can")
     check_overflow(handler.overflow)
     check_positive("a handler's patience", handler.patience)
     if handler.capacity is not None:

@@ -80,6 +80,22 @@ class _Watch:
 
         self._observers.start_hook(in_turn, self._name(name), shield=shield)
 
+    def peek(self, name: str) -> Callable[[Any], Any] | None:
+        """A function that shows an item to the hook and returns it. A hook that fails sees no more of this run."""
+        hook = getattr(self._handler, name, None)
+
+        def show(item: Any) -> Any:
+            nonlocal hook
+            try:
+                if hook is not None:
+                    hook(self.info, item if type(item) is str else private_copy(item))
+            except Exception:
+                hook = None
+                logger.exception("%s failed", self._name(name))
+            return item
+
+        return None if hook is None else show
+
     def copy(self, name: str) -> Channel[Any] | None:
         hook: Callable[[RunInfo, Reader[Any]], object] | None = getattr(self._handler, name, None)
         if hook is None:
@@ -163,15 +179,24 @@ class Lifecycle:
 
     def start(self, source: Any) -> Any:
         """Returns the input that the run is to use."""
+        for watch in self._watches:
+            watch.call("on_begin", shield=False)
         if self._mode not in STREAMS_IN:
             for watch in self._watches:
                 watch.call("on_start", source, shield=False)
             return source
+        for watch in self._watches:
+            if peek := watch.peek("on_input_item"):
+                empty, source = source.empty, source.map(peek)
+                source.empty = empty
         self._inputs = [copy for watch in self._watches if (copy := watch.copy("on_start_stream"))]
         return _Tapped(source, self._inputs) if self._inputs else source
 
     def tap(self, out: Sink[Any]) -> Sink[Any]:
         """Returns the sink that the run is to write to."""
+        for watch in self._watches:
+            if peek := watch.peek("on_output_item"):
+                out = Converted(out, peek)
         self._outputs = [copy for watch in self._watches if (copy := watch.copy("on_end_stream"))]
         for copy in self._outputs:
             copy.empty = self._run.runnable.empty
