@@ -75,6 +75,7 @@ class ModelCall:
 
     async def read(self, provider: Provider) -> None:
         """Make one attempt with `provider`."""
+        await trio.lowlevel.checkpoint_if_cancelled()
         self.assembler = Assembler(provider.origin, self._limit, self._may_forget)
         attempt = Run(self.run.runnable, "model", self.run, "model")
         attempt.facts.update(

@@ -102,6 +102,8 @@ class Conversation:
             turn.released_length = len(self._text.released())
         await self._thinking.finish()
         await self._text.finish()
+        if run.guards:
+            run.facts["redacted"] = self.text != self._own_text()
 
     async def _run_tools(self, turn: _Turn, calls: Sequence[ToolCall], shown: CallMetadata) -> bool:
         """Returns whether the model goes on, which it cannot if any call is left for the caller to answer."""
@@ -146,9 +148,10 @@ class Conversation:
 
     @property
     def text(self) -> str:
-        return (
-            self._text.released() if self._run.guards else "".join(t.call.assembler.text for t in self._turns)
-        )
+        return self._text.released() if self._run.guards else self._own_text()
+
+    def _own_text(self) -> str:
+        return "".join(turn.call.assembler.text for turn in self._turns)
 
     def last_text(self, text: str) -> str:
         """`text` without what the model said before its tool calls, if it is the model's own."""

@@ -51,14 +51,16 @@ async def execute(
 
 async def _observed(run: Run, mode: Mode, source: Any, out: Sink[Any] | None) -> Any:
     runnable = run.runnable
-    source = await runnable.admit(run, source)
     lifecycle = Lifecycle(run, mode)
     guards = () if runnable.guards_itself or run.silent else run.guards
-    value = None
+    value, due = None, []
     try:
-        source = lifecycle.start(source)
         if run.event_queues and not run.silent:
-            await run.emit(Started(run.path, run.kind))
+            started = Started(run.path, run.kind)
+            due = [queue for queue in run.event_queues if queue.put(started)]
+        source = lifecycle.start(await runnable.admit(run, source))
+        for queue in due:
+            await queue.pause()
         if mode in STREAMS_OUT:
             assert out is not None
             out = lifecycle.tap(out)

@@ -176,11 +176,11 @@ class Lifecycle:
         self._watches = [_Watch(subscription, run, mode) for subscription in watching.values()]
         self._inputs: list[Channel[Any]] = []
         self._outputs: list[Channel[Any]] = []
+        for watch in self._watches:
+            watch.call("on_begin", shield=False)
 
     def start(self, source: Any) -> Any:
         """Returns the input that the run is to use."""
-        for watch in self._watches:
-            watch.call("on_begin", shield=False)
         if self._mode not in STREAMS_IN:
             for watch in self._watches:
                 watch.call("on_start", source, shield=False)

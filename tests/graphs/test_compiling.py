@@ -1,0 +1,133 @@
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Sequence
+
+import pytest
+
+from hosepipe import END, START, ConfigurationError, Graph, Pipe, Pipeline, Reader, node
+from hosepipe.testing import Scripted
+from tests.graphs.test_running import compiled, through
+
+
+def length(text: str) -> int:
+    return len(text)
+
+
+async def letters(text: str) -> AsyncIterator[str]:
+    for letter in text:
+        yield letter
+
+
+async def total(numbers: Reader[float]) -> float:
+    return sum([number async for number in numbers])
+
+
+@pytest.mark.parametrize(
+    ("edges", "nodes", "cause"),
+    [
+        ("S>a a>ghost", {"a": through}, "unknown node 'ghost'"),
+        ("S>a a>E b>E", {"a": through, "b": through}, "unreachable from START: 'b'"),
+        ("S>a a>E a>b b>c", {"a": through, "b": through, "c": through}, "dead end, with no way to END: 'c'"),
+        ("S>a a>b b>a b>E", {"a": through, "b": through}, "no branch.*(a -> b -> a|b -> a -> b)"),
+        ("S>a a>b b>E", {"a": length, "b": letters}, "'b' takes str, but 'a' gives int"),
+        ("S>a a>b b>E", {"a": Pipe(Scripted("x")), "b": total}, "'b' takes float, but 'a' gives str"),
+        ("S>a a>b b>E", {"a": Pipeline(length), "b": Pipe(Scripted("x"))}, "'b' takes .*, but 'a' gives int"),
+        (
+            "S>a S>b a>c b>c c>E",
+            {"a": through, "b": through, "c": length},
+            "'c' takes str, but its fan-in gives dict",
+        ),
+        ("E>a", {"a": through}, "nothing leaves END"),
+    ],
+)
+def test_compile_names_the_node_at_fault(edges, nodes, cause):
+    with pytest.raises(ConfigurationError, match=cause):
+        compiled(edges, **nodes)
+
+
+def test_a_duplicate_node_and_an_edge_out_of_a_loop():
+    with pytest.raises(ConfigurationError, match=r"duplicate.*'a'"):
+        Graph().add_node("a", through).add_node("a", through).compile()
+    with pytest.raises(ConfigurationError, match="from 'a' to 'b' leaves a loop"):
+        compiled("S>a a>b b>E", [("a", bool, ["a", END])], a=through, b=through)
+
+
+async def test_annotations_that_may_match_are_accepted():
+    def loose(value: Sequence[str] | None) -> object:
+        return value
+
+    assert await Pipeline(letters, loose, length, total).invoke("abc") == 3
+
+
+def test_explain_shows_where_latency_goes():
+    app = compiled("S>src src>a src>b a>E b>E", src=letters, a=through, b=Pipeline(through, str.upper))
+    assert app.explain("stream").splitlines() == [
+        "src: runs as stream; copies its output to a, b",
+        "a: runs as transform",
+        "b: runs as transform",
+        "  pass_through: runs as transform",
+        "  upper: runs as invoke; concatenates its input, so it waits for the last chunk",
+        "END: merges a, b by name",
+    ]
+    assert "src: runs as stream; concatenates its output" in app.explain("invoke")
+    assert "src: runs as stream; concatenates its input" in app.explain("transform")
+
+
+def test_mermaid_keeps_names_as_text():
+    graph = Graph().add_node('a"]<b>', through).add_edge(START, 'a"]<b>').add_branch('a"]<b>', bool, [END])
+    assert graph.compile().to_mermaid().splitlines() == [
+        "flowchart TD",
+        '    n0(["START"])',
+        '    n3(["END"])',
+        '    n1["a#34;#93;#60;b#62;"]',
+        "    n0 --> n1",
+        "    n1 -.-> n3",
+    ]
+
+
+async def test_a_pipeline_grows_and_names_repeats_apart():
+    pipeline = Pipeline(node(invoke=str.upper))
+    assert await pipeline.invoke("a") == "A"
+    assert pipeline.add(str.upper).add(len) is pipeline
+    assert ([child.name for child in pipeline.children()], await pipeline.invoke("a")) == (
+        ["upper", "upper_2", "len"],
+        1,
+    )
+    assert await Pipeline().collect(["a", "b"]) == "ab"
+
+
+TYPED = """
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import assert_type
+from hosepipe import Pipe, Pipeline, Reader, node, open_stream
+from hosepipe.testing import Scripted
+
+@dataclass
+class City:
+    name: str
+
+def length(text: str) -> int: ...
+async def halve(number: int) -> float: ...
+def shown(numbers: Reader[float]) -> AsyncIterator[bytes]: ...
+
+async def main() -> None:
+    pipe = Pipe(Scripted("x"))
+    assert_type(await pipe.invoke("hi"), str)
+    assert_type(await Pipe(Scripted("x"), output=City).invoke("hi"), City)
+    app = Pipeline(pipe, node(invoke=length)).add(node(invoke=halve)).add(node(transform=shown))
+    async with app.stream("hi") as reader:
+        assert_type(await reader.map(len).filter(bool).receive(), int)
+    assert_type(await app.invoke("hi"), bytes)
+    writer, numbers = open_stream[int]()
+    assert_type(await numbers.concat(), int)
+    await node(invoke=length).invoke(3)  # type: ignore[arg-type]
+    app.add(node(invoke=halve))  # type: ignore[arg-type]
+"""
+
+
+def test_a_type_checker_follows_the_types(tmp_path):
+    (tmp_path / "typed.py").write_text(TYPED)
+    command = [sys.executable, "-m", "mypy", "--strict", "--disable-error-code=empty-body", "typed.py"]
+    checked = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout

@@ -1,0 +1,301 @@
+from itertools import count
+
+import pytest
+import trio
+
+from hosepipe import (
+    END,
+    START,
+    ConfigurationError,
+    Graph,
+    Handler,
+    LimitExceeded,
+    Pipe,
+    Pipeline,
+    Reader,
+    node,
+    sentences,
+)
+from hosepipe.testing import Scripted
+from tests.support import live_tasks, pass_through, read_all, read_until_error, streamed
+
+through = node(transform=pass_through)
+
+
+def compiled(edges, branches=(), max_steps=100, **nodes):
+    """`edges` is like "S>a a>E", where S is START and E is END."""
+    named = {"S": START, "E": END}
+    graph = Graph()
+    for name, stage in nodes.items():
+        graph.add_node(name, stage)
+    for edge in edges.split():
+        graph.add_edge(*(named.get(name, name) for name in edge.split(">")))
+    for source, choose, targets in branches:
+        graph.add_branch(source, choose, targets=targets)
+    return graph.compile(max_steps=max_steps)
+
+
+async def both_ways(app, value):
+    invoked = await app.invoke(value)
+    assert await app.collect([value]) == invoked
+    return invoked
+
+
+def tag(name):
+    return lambda text: f"{text}{name}"
+
+
+async def test_the_first_chunk_arrives_before_the_source_ends_at_any_depth(autojump_clock):
+    app = Pipe(Scripted(["a", "b"], delay=1))
+    for _ in range(100):
+        app = Pipeline(app, through)
+    async with app.stream("hi") as reader:
+        assert (await reader.receive(), trio.current_time()) == ("a", 1)
+
+
+async def test_a_long_pipeline():
+    assert await both_ways(Pipeline(*[lambda n: n + 1] * 1500), 0) == 1500
+
+
+async def test_a_diamond_with_an_invoke_only_arm():
+    chunks = [f"{n} " for n in range(100_000)]
+    app = compiled(
+        "S>src src>fast src>whole fast>join whole>join join>E",
+        src=node(stream=lambda _: chunks),
+        fast=through,
+        whole=len,
+        join=through,
+    )
+    merged = await streamed(app)
+    assert [item["fast"] for item in merged if "fast" in item] == chunks
+    assert [item["whole"] for item in merged if "whole" in item] == [len("".join(chunks))]
+
+
+async def test_fan_out_gives_each_arm_its_own_copy():
+    def spoil(words):
+        words.append("!")
+        return words
+
+    app = compiled("S>src src>a src>b a>E b>E", src=str.split, a=spoil, b=spoil)
+    assert await both_ways(app, "x") == {"a": ["x", "!"], "b": ["x", "!"]}
+
+
+async def test_a_branch_on_the_whole_value_replays_every_chunk():
+    chunks = [f"{n} " for n in range(10_000)]
+    app = compiled(
+        "S>src a>E b>E",
+        [("src", lambda text: "b" if text.endswith("9999 ") else "a", ["a", "b"])],
+        src=node(stream=lambda _: chunks),
+        a=through,
+        b=through,
+    )
+    assert await streamed(app) == chunks
+
+
+async def test_a_branch_on_the_first_chunk_does_not_wait_for_the_rest(autojump_clock):
+    async def choose(chunks: Reader[str]):
+        async with chunks:
+            return (await chunks.receive())[0]
+
+    app = compiled(
+        "S>src a>E b>E",
+        [("src", choose, ["a", "b"])],
+        src=Pipe(Scripted(["a", "x"], delay=1)),
+        a=through,
+        b=str.upper,
+    )
+    async with app.stream("hi") as reader:
+        assert [(chunk, trio.current_time()) async for chunk in reader] == [("a", 1), ("x", 2)]
+    assert await app.invoke("hi") == "ax"
+
+
+@pytest.mark.parametrize(
+    ("choice", "result"),
+    [("a", "xaA"), ("b", "xb"), (["b"], {"b": "xb"}), (["a", "b"], {"A": "xaA", "b": "xb"}), (END, "x")],
+)
+async def test_one_or_several_targets_and_skips_that_propagate(choice, result):
+    app = compiled(
+        "a>A A>E b>E", [(START, lambda _: choice, ["a", "b", END])], a=tag("a"), A=tag("A"), b=tag("b")
+    )
+    assert await both_ways(app, "x") == result
+
+
+@pytest.mark.parametrize(
+    ("choice", "result"), [("a", {"a": "xa", "always": "x!"}), ("other", {"always": "x!", "other": "xo"})]
+)
+async def test_a_fan_in_ends_when_its_senders_have_ended_or_been_skipped(choice, result):
+    app = compiled(
+        "S>always always>E a>E other>E",
+        [(START, lambda _: choice, ["a", "other"])],
+        a=tag("a"),
+        other=tag("o"),
+        always=tag("!"),
+    )
+    assert await both_ways(app, "x") == result
+
+
+@pytest.mark.parametrize(
+    ("choice", "cause"), [("nope", "chose 'nope'"), (None, "chose None"), ([], "no way to END")]
+)
+async def test_a_bad_choice(choice, cause):
+    app = compiled("a>E", [(START, lambda _: choice, ["a"])], a=through)
+    for call in (app.invoke, app.collect):
+        with pytest.raises(ConfigurationError, match=cause):
+            await call(["x"])
+
+
+async def test_an_agent_loop_beside_another_arm():
+    app = compiled(
+        "S>agent tools>agent S>side side>join join>E",
+        [("agent", lambda text: "tools" if len(text) < 5 else "join", ["tools", "join"])],
+        agent=tag("a"),
+        tools=tag("t"),
+        side=tag("s"),
+        join=through,
+    )
+    assert await both_ways(app, "") == {"agent": "atata", "side": "s"}
+
+
+async def test_nested_loops_with_a_diamond_inside():
+    app = compiled(
+        "S>top top>inner top>side side>join",
+        [
+            ("inner", lambda text: "join" if text.endswith("ii") else "inner", ["inner", "join"]),
+            ("join", lambda text: END if len(text) > 6 else "top", ["top", END]),
+        ],
+        top=tag("t"),
+        inner=tag("i"),
+        side=lambda _: "s",
+        join=lambda parts: parts["inner"] + parts["side"],
+    )
+    assert await both_ways(app, "") == "tiistiis"
+
+
+@pytest.mark.parametrize(("first", "result"), [("a", "ababa"), ("b", "babab")])
+async def test_a_loop_with_two_ways_in_and_two_ways_out(first, result):
+    def hand_over(other):
+        return lambda text: END if len(text) == 5 else other
+
+    branches = [
+        (START, lambda _: first, ["a", "b"]),
+        ("a", hand_over("b"), ["b", END]),
+        ("b", hand_over("a"), ["a", END]),
+    ]
+    assert await both_ways(compiled("", branches, a=tag("a"), b=tag("b")), "") == result
+
+
+@pytest.mark.parametrize("mode", ["invoke", "collect"])
+async def test_a_loop_is_bounded(mode):
+    steps = []
+    app = compiled(
+        "S>a", [("a", lambda _: "a", ["a", END])], max_steps=7, a=lambda value: steps.append(1) or value
+    )
+    with pytest.raises(LimitExceeded, match="max_steps"):
+        await getattr(app, mode)(["x"])
+    assert len(steps) == 7
+
+
+async def test_a_failure_in_a_diamond_comes_after_its_chunks(autojump_clock):
+    error, bystander = ValueError(), Scripted(["z"], delay=1000)
+    app = compiled(
+        "S>src src>fast src>whole fast>E whole>E S>slow slow>E",
+        src=Pipe(Scripted(["a", "b", "c", error])),
+        fast=through,
+        whole=len,
+        slow=Pipe(bystander),
+    )
+    async with app.stream("hi") as reader:
+        assert await read_until_error(reader) == ([{"fast": chunk} for chunk in "abc"], error)
+    with pytest.raises(ValueError):
+        await app.invoke("hi")
+    assert (trio.current_time(), bystander.open, live_tasks()) == (0, 0, [])
+
+
+@pytest.mark.parametrize("chunks", [[], ["a"]])
+async def test_a_later_stage_can_recover(chunks):
+    async def recover(chunks):
+        try:
+            async for chunk in chunks:
+                yield chunk
+        except ValueError:
+            yield "sorry"
+
+    assert await streamed(Pipeline(Pipe(Scripted([*chunks, ValueError()])), node(transform=recover))) == [
+        *chunks,
+        "sorry",
+    ]
+
+
+async def test_two_failures_raise_one_and_mention_the_other():
+    async def fail(kind):
+        await trio.lowlevel.cancel_shielded_checkpoint()
+        raise kind
+
+    app = compiled("S>a S>b a>E b>E", a=lambda _: fail(KeyError), b=lambda _: fail(IndexError))
+    with pytest.raises(LookupError) as caught:
+        await app.invoke("x")
+    assert "failed too" in caught.value.__notes__[-1]
+
+
+async def test_a_stage_that_stops_reading_stops_those_before_it():
+    outcomes = {}
+
+    class Watch(Handler):
+        def on_finish(self, info):
+            outcomes[info.name] = info.outcome
+
+    async def first(chunks):
+        return await chunks.receive()
+
+    app = Pipeline(node(stream=lambda _: count(), name="endless"), through, node(collect=first))
+    assert await streamed(app, handlers=[Watch()]) == [0]
+    assert outcomes == {
+        "endless": "cancelled",
+        "pass_through": "cancelled",
+        "first": "finished",
+        "pipeline": "finished",
+    }
+
+
+async def test_a_node_starts_when_its_predecessor_begins_to_produce(autojump_clock):
+    async with Pipeline(Pipe(Scripted(["a", "b"], delay=1)), through, name="p").stream("hi"):
+        await trio.sleep(0.5)
+        assert sorted(live_tasks()) == ["hosepipe graph p", "hosepipe node p/pipe"]
+        await trio.sleep(1)
+        assert "hosepipe node p/pass_through" in live_tasks()
+
+
+async def test_a_stages_capacity_limits_the_work_done_ahead(autojump_clock):
+    spoken = []
+
+    async def speak(lines):
+        async for line in lines:
+            spoken.append(line)
+            yield line.encode()
+
+    app = Pipeline(Pipe(Scripted("One. " * 100)), sentences()).add(node(transform=speak), capacity=1)
+    async with app.stream("hi") as reader:
+        await trio.sleep(1)
+        await reader.receive()
+        await trio.sleep(1)
+    assert len(spoken) == 2
+
+
+async def test_sentences_are_flushed_after_silence_and_not_before(autojump_clock):
+    async def words():
+        for pause, word in [
+            (0, "One "),
+            (0.4, "two "),
+            (0.4, "three. "),
+            (0.4, "Four "),
+            (0.25, "five"),
+            (5, " six"),
+        ]:
+            await trio.sleep(pause)
+            yield word
+
+    async with sentences(flush_after=0.5).transform(words()) as reader:
+        got = [(sentence, round(trio.current_time(), 2)) async for sentence in reader]
+    assert got == [("One two three. ", 0.8), ("Four five", 1.95), (" six", 6.45)]
+    async with sentences(max_chars=10).stream("word " * 6) as reader:
+        assert await read_all(reader) == ["word word "] * 3

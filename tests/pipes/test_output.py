@@ -1,0 +1,94 @@
+import dataclasses
+
+import attrs
+import pydantic
+import pytest
+
+from hosepipe import EMAIL, Pipe, ToolCall, ValidationFailed, redact
+from hosepipe.testing import Scripted
+from tests.support import read_all, streamed
+
+
+@attrs.frozen
+class City:
+    name: str
+    size: int
+
+
+@dataclasses.dataclass
+class PlainCity:
+    name: str
+    size: int
+
+
+class ModelCity(pydantic.BaseModel):
+    name: str
+    size: int
+
+
+OSLO = ['{"name": "Os', 'lo", "si', 'ze": 7}']
+
+
+@pytest.mark.parametrize("kind", [City, PlainCity, ModelCity])
+async def test_the_value_is_released_whole_in_every_mode(kind):
+    model, oslo = Scripted(OSLO), kind(name="Oslo", size=7)
+    pipe = Pipe(model, output=kind)
+    result = await pipe.run("hi")
+    assert (result.output, result.text, result.messages[-1].text) == (oslo, "".join(OSLO), "".join(OSLO))
+    assert await streamed(pipe) == [await pipe.invoke("hi")] == [oslo]
+    assert set(model.requests[0].output.schema["properties"]) == {"name", "size"}
+
+
+@pytest.mark.parametrize(
+    ("draft", "reason"), [('{"name": "Oslo"', "JSON"), ('{"name": "Oslo", "size": "big"}', "size")]
+)
+async def test_a_bad_value_is_a_rejection_whose_reason_goes_to_the_branch(draft, reason):
+    with pytest.raises(ValidationFailed, match=reason):
+        await Pipe(Scripted([draft]), output=City).invoke("hi")
+    for branch in (
+        Pipe(Scripted(OSLO)),
+        Pipe(Scripted(OSLO), output=City),
+        lambda it: reason in it.reason and City("Oslo", 7),
+    ):
+        assert await Pipe(Scripted([draft]), output=City, branch=branch).invoke("hi") == City("Oslo", 7)
+
+
+async def test_function_children_get_the_value():
+    pipe = Pipe(
+        Scripted(OSLO),
+        output=City,
+        validator=lambda city: city.size == 7,
+        transformation=lambda city: attrs.evolve(city, size=8),
+    )
+    result = await pipe.run("hi")
+    assert (result.output, result.text) == (City("Oslo", 8), '{"name": "Oslo", "size": 8}')
+
+
+async def test_text_before_a_tool_call_is_not_part_of_the_value():
+    async def look():
+        return 7
+
+    pipe = Pipe(Scripted(["Let me look.", ToolCall("1", "look", {})], OSLO), output=City, tools=[look])
+    assert await pipe.invoke("hi") == City("Oslo", 7)
+
+
+async def test_json_escapes_do_not_get_past_a_guard():
+    pipe = Pipe(
+        Scripted([r'{"name": "kim\u0040example.org", "size": 1}']), output=City, guards=[redact(EMAIL)]
+    )
+    result = await pipe.run("hi")
+    assert result.output == City("[redacted]", 1)
+    assert "example" not in repr(result)
+
+
+async def test_previews_grow_start_again_for_a_repair_and_end_with_the_value():
+    pipe = Pipe(Scripted(['{"name": "Ber', 'gen"}']), output=City, branch=Pipe(Scripted(OSLO)))
+    async with pipe.previews("hi") as reader:
+        assert await read_all(reader) == [
+            {"name": "Ber"},
+            {"name": "Bergen"},
+            {"name": "Os"},
+            {"name": "Oslo"},
+            {"name": "Oslo", "size": 7},
+            City("Oslo", 7),
+        ]

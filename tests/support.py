@@ -1,0 +1,42 @@
+"""Helpers that tests of several layers share."""
+
+import trio
+import trio.testing
+
+
+async def read_all(reader):
+    return [item async for item in reader]
+
+
+async def streamed(runnable, value="hi", **options):
+    async with runnable.stream(value, **options) as reader:
+        return await read_all(reader)
+
+
+async def read_until_error(reader):
+    items = []
+    try:
+        async for item in reader:
+            items.append(item)
+    except Exception as error:
+        return items, error
+    raise AssertionError(f"the stream ended cleanly after {items}")
+
+
+async def pass_through(chunks):
+    async for chunk in chunks:
+        yield chunk
+
+
+def live_tasks():
+    """The names of the tasks below the calling one."""
+    names, unvisited = [], [trio.lowlevel.current_task()]
+    while unvisited:
+        children = [task for nursery in unvisited.pop().child_nurseries for task in nursery.child_tasks]
+        names += [task.name for task in children]
+        unvisited += children
+    return names
+
+
+def on_virtual_clock(main, *args):
+    return trio.run(main, *args, clock=trio.testing.MockClock(autojump_threshold=0))
