@@ -1,14 +1,18 @@
 """Keeps one process for each contender, and has them take turns."""
 
 import os
+import resource
+import socket
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from multiprocessing import get_context
 from statistics import median
 
-from .meters import take
+from .meters import profile, stalled_growth
+from .server import serve
 
-_FOREIGN = ("AWS_", "OPENAI_", "LANGCHAIN_", "LANGSMITH_", "LOGFIRE_", "OTEL_")
+_SPAWN = get_context("spawn")
+_FOREIGN = ("AWS_", "OPENAI_", "LANGCHAIN_", "LANGSMITH_", "LOGFIRE_", "OTEL_", "PYTHONDONTWRITEBYTECODE")
 _ENVIRONMENT = {
     "AWS_ACCESS_KEY_ID": "dummy",
     "AWS_SECRET_ACCESS_KEY": "dummy",
@@ -21,30 +25,44 @@ _ENVIRONMENT = {
 }
 
 
-def isolate_environment():
+def _prepare_environment():
     """No real key, proxy or tracing setting reaches a contender."""
     for name in list(os.environ):
         if name.startswith(_FOREIGN) or name.lower().endswith("_proxy"):
             del os.environ[name]
     os.environ.update(_ENVIRONMENT)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(4096, hard)), hard))
 
 
 class Runner(ExitStack):
-    def __init__(self):
-        super().__init__()
+    def __enter__(self):
+        _prepare_environment()
         self._processes = {}
+        with socket.create_server(("127.0.0.1", 0), backlog=4096) as listener:
+            self._port = listener.getsockname()[1]
+            server = _SPAWN.Process(target=serve, args=(listener,), daemon=True)
+            server.start()
+        self.callback(server.terminate)
+        return self
 
     def measure(self, case, rounds):
         """The median figure of each entry of a case."""
         entries = case.entries()
         samples = {label: [] for label in entries}
         for _ in range(rounds):
-            for label, (contender, job, load) in entries.items():
-                sample = self._process(contender).submit(take, case.meter, contender, job, load, "")
-                samples[label].append(sample.result())
+            for label, entry in entries.items():
+                samples[label].append(self._take(case.meter, *entry))
         return {label: median(values) for label, values in samples.items()}
 
-    def _process(self, name):
-        if name not in self._processes:
-            self._processes[name] = self.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
-        return self._processes[name]
+    def profile(self, case):
+        return self._take(profile, "hosepipe", case.job, case.load)
+
+    def _take(self, meter, contender, job, load):
+        with ExitStack() as sample:
+            if meter is stalled_growth:
+                # Memory that earlier work has freed would hide growth.
+                process = sample.enter_context(ProcessPoolExecutor(1, _SPAWN))
+            elif not (process := self._processes.get(contender)):
+                process = self._processes[contender] = self.enter_context(ProcessPoolExecutor(1, _SPAWN))
+            return process.submit(meter, contender, job, load, self._port).result()

@@ -1,17 +1,23 @@
 """The work that every contender is given, and the check that it was done."""
 
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import lru_cache
 from itertools import cycle, islice
 
 from attrs import Factory, define, frozen
 
+ADDRESS, REDACTED = "kim@example.org", "[REDACTED_EMAIL]"
+
 _PROSE = "The tide turned at four, and the boats came in one by one. Nobody on the quay said much about it."
 _WORDS = [f" {word}" for word in _PROSE.split()]
 TEXTS = {
     "words": _WORDS,
+    "letters": list(_PROSE),
     "long": ["".join(_WORDS) * 40],
     "unicode": ["潮が", "変わり、", " прилив", " 🌊", " المدّ", " marée", "。"],
+    "private": [*_WORDS * 2, " Write", " to", " kim", "@exa", "mple", ".org", " today."],
+    "json": ['"', "high", " tide", '",'],
 }
 
 
@@ -25,20 +31,26 @@ class Load:
     streams: int = 1
     gap: float = 0.0
     text: str = "words"
-    callbacks: int = 3
-    #: How many stages, arms, copies, sources or handlers the job has.
-    size: int = 3
+    #: How many callbacks, handlers, copies or arms hear the whole answer.
+    taps: int = 3
+    stages: int = 0
+    #: How many model calls, each of `chunks` chunks, go into one answer.
+    calls: int = 1
+    redacted: bool = False
+    traced: bool = False
+    #: Whether the server holds back the text until all the streams are open.
+    together: bool = False
+    scheme: str = "http"
 
     @property
     def prompt(self):
-        return f"say {self.chunks} {self.text} {self.gap}"
+        return f"say {self.chunks} {self.text} {self.gap} {self.streams if self.together else 1}."
 
 
 @lru_cache(maxsize=8)
-def script(prompt):
-    """The chunks that answer a prompt."""
-    _, count, text, _ = prompt.split()
-    return list(islice(cycle(TEXTS[text]), int(count)))
+def script(count, text):
+    chunks = list(islice(cycle(TEXTS[text]), count))
+    return ['{"notes":[', *chunks[: count - 4], '"', "end", '"]}'] if text == "json" else chunks
 
 
 @define
@@ -53,24 +65,64 @@ class Tap:
             self.chunks += 1
             self.characters += len(text)
 
+    async def hear_async(self, text):
+        self.hear(text)
+
+    async def read(self, chunks):
+        """Hear a whole stream, and give its text."""
+        return await joined(tapped(chunks, [self]))
+
+
+async def joined(chunks):
+    return "".join([chunk async for chunk in chunks])
+
 
 @define
 class Rig:
     """What a job is built from. Whatever it puts on `stack` is closed after the measurement."""
 
     load: Load
-    url: str
-    taps: list[Tap] = Factory(lambda self: [Tap() for _ in range(self.load.callbacks)], takes_self=True)
+    port: int
+    taps: list[Tap] = Factory(lambda self: [Tap() for _ in range(self.load.taps)], takes_self=True)
     stack: AsyncExitStack = Factory(AsyncExitStack)
+    #: The consumer of the answer's chunks.
+    consume: Callable = joined
 
-    def verify(self, prompt, answers):
-        chunks = script(prompt)
-        text = "".join(chunks)
+    @property
+    def url(self):
+        return f"{self.load.scheme}://127.0.0.1:{self.port}"
+
+    def script(self):
+        return script(self.load.chunks, self.load.text)
+
+    async def play(self, sleep=None):
+        """The scripted source."""
+        gap = self.load.gap
+        for chunk in self.script():
+            if gap:
+                await sleep(gap)
+            yield chunk
+
+    def by_hand(self, chunks):
+        """Callbacks, stages and the consumer, for a contender that has none of its own."""
+        if self.taps:
+            chunks = tapped(chunks, self.taps)
+        for _ in range(self.load.stages):
+            chunks = passing(chunks)
+        return self.consume(chunks)
+
+    def verify(self, answers):
+        """Check every answer, and all that the taps have heard since the last check."""
+        load, text = self.load, "".join(self.script())
+        if load.redacted:
+            text = text.replace(ADDRESS, REDACTED)
         for answer in answers:
             if answer != text:
                 raise AssertionError(f"wrong answer: {answer!r:.80} is not {text!r:.80}")
-        expected = Tap(len(chunks) * len(answers), len(text) * len(answers))
+        calls = len(answers) * load.calls
         for tap in self.taps:
+            # A guard cuts the text anew, so only its length is known.
+            expected = Tap(tap.chunks if load.redacted else load.chunks * calls, len(text) * calls)
             if tap != expected:
                 raise AssertionError(f"a callback heard {tap}, not {expected}")
             tap.chunks = tap.characters = 0
@@ -82,28 +134,37 @@ async def passing(chunks):
         yield chunk
 
 
-async def joined(chunks):
-    """The consumer."""
-    return "".join([chunk async for chunk in chunks])
-
-
 async def tapped(chunks, taps):
-    """Callbacks, for a contender that has none of its own."""
     async for chunk in chunks:
         for tap in taps:
             tap.hear(chunk)
         yield chunk
 
 
-async def played(prompt, gap, sleep):
-    """The scripted source."""
-    for chunk in script(prompt):
-        if gap:
-            await sleep(gap)
-        yield chunk
+async def same(value):
+    return value
 
 
-def staged(chunks, stages):
-    for _ in range(stages):
-        chunks = passing(chunks)
-    return chunks
+async def add(a: int, b: int) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+async def sorted_out(items, taps):
+    """Give each value of a stream of dicts to the tap that its key numbers, and the text of tap 0."""
+    first = []
+    async for item in items:
+        for key, chunk in item.items():
+            taps[int(key)].hear(chunk)
+            if key == "0":
+                first.append(chunk)
+    return "".join(first)
+
+
+async def last_of_many(previews):
+    count = 0
+    async for preview in previews:
+        count, last = count + 1, preview
+    if count < 3:
+        raise AssertionError(f"only {count} previews")
+    return last

@@ -1,12 +1,57 @@
 """A floor: hand-written trio code in one task, with no isolation, limits, metadata or error handling."""
 
+import json
+from base64 import b64decode
+
 import trio
 
-from ..work import joined, played, staged, tapped
+from ..wire import FORMATS
 
 run = trio.run
 
 
-async def chain(rig):
-    load = rig.load
-    return lambda prompt: joined(staged(tapped(played(prompt, load.gap, trio.sleep), rig.taps), load.size))
+def _data(event):
+    return json.loads(event.partition(b"data: ")[2].decode()) if event.endswith(b"}\n\n") else {}
+
+
+def _payload(frame):
+    return json.loads(frame[12 + int.from_bytes(frame[4:8]) : -4].decode())
+
+
+_TEXT_OF = {
+    "chat": lambda event: (choices := _data(event).get("choices")) and choices[0]["delta"].get("content"),
+    "responses": lambda event: _data(event).get("delta"),
+    "converse": lambda frame: _payload(frame).get("delta", {}).get("text"),
+    "invoke": lambda frame: json.loads(b64decode(_payload(frame)["bytes"])).get("delta", {}).get("text"),
+}
+
+
+async def _from_socket(rig, prompt):
+    """Trusts the server to put exactly one event in each HTTP chunk."""
+    path, text_of = FORMATS[rig.load.model].path, _TEXT_OF[rig.load.model]
+    async with await trio.open_tcp_stream("127.0.0.1", rig.port) as stream:
+        await stream.send_all(
+            b"POST %s HTTP/1.1\r\ncontent-length: %d\r\n\r\n%s" % (path, len(prompt), prompt)
+        )
+        data = await stream.receive_some()
+        at = data.index(b"\r\n\r\n") + 4
+        while True:
+            start = data.find(b"\r\n", at) + 2
+            if start < 2 or (end := start + int(data[at:start], 16)) + 2 > len(data):
+                data, at = data[at:] + await anext(stream), 0
+            elif start == end:
+                return
+            else:
+                at = end + 2
+                if text := text_of(data[start:end]):
+                    yield text
+
+
+async def answer(rig):
+    if rig.load.model == "scripted":
+        return lambda prompt: rig.by_hand(rig.play(trio.sleep))
+    return lambda prompt: rig.by_hand(_from_socket(rig, prompt.encode()))
+
+
+# With no actors, all of these come down to the same loop.
+stream = collect = transform = events = copies = wide = concurrent = handlers = answer
