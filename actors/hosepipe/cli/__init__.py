@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from .failures import complain, describe, report
+from .failures import report
 
 __all__ = ["main"]
 
@@ -42,8 +42,8 @@ def _application(asked: str) -> typer.Typer:
         for name, command in commands.items():
             try:
                 app.command(name)(command.load())
-            except Exception as error:
-                complain(f"the command {name!r} cannot be loaded: {describe(error)}")
+            except Exception:
+                app.command(name, help="Cannot be loaded. Run it to see why.")(lambda: None)
     return app
 
 

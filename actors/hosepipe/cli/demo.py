@@ -81,6 +81,7 @@ async def _play(console: Console) -> None:
     roles: Counter[str] = Counter()
     heard_slowly: list[str] = []
     final: list[str] = []
+    failures: list[Exception] = []
 
     def count(chunk: Chunk) -> None:
         roles[chunk.role] += 1
@@ -89,14 +90,21 @@ async def _play(console: Console) -> None:
         await trio.sleep(5 * _SECONDS_A_WORD)
         heard_slowly.append(chunk)
 
+    def give_up(error: Exception, _: Chunk) -> None:
+        failures.append(error)
+        scope.cancel()
+
     pipe = demo_pipe()
-    pipe.streaming_callbacks(screen.show, count)
+    pipe.streaming_callbacks(screen.show, count, on_error=give_up)
     pipe.streaming_callbacks(slow, overflow="drop_oldest", capacity=2)
 
     console.print("[bold]Hosepipe demo.[/] The model is scripted: no key, no network.\n")
     for word in _QUESTION.split():
         screen.write("prompt", f"{word} ")
-    result = await pipe.run(_QUESTION, callbacks=[final.append])
+    with trio.CancelScope() as scope:
+        result = await pipe.run(_QUESTION, callbacks=[final.append])
+    if failures:
+        raise failures[0]
     screen.end_line()
 
     total, dropped = roles.total(), result.metrics.chunks_dropped

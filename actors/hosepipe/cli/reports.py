@@ -16,6 +16,7 @@ _COLOURS = {"finished": "green", "failed": "red", "cancelled": "yellow"}
 _VERDICTS = {
     ("repaired", True): "repaired",
     ("accepted", False): "rejected",
+    ("redacted", True): "redacted",
     ("approved", False): "not approved",
 }
 _WIDEST_BAR, _NARROWEST_BAR, _WIDEST_LABEL = 60, 10, 40

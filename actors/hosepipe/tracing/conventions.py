@@ -83,6 +83,7 @@ _RUN_SPAN: Table = {
     "hosepipe.usage.output_tokens": lambda run: run.usage.output_tokens,
     "hosepipe.answer.accepted": _fact("accepted"),
     "hosepipe.answer.repaired": _fact("repaired"),
+    "hosepipe.answer.redacted": _fact("redacted"),
     "hosepipe.tool.approved": _fact("approved"),
     "gen_ai.tool.call.id": _fact("call_id"),
 }

@@ -21,7 +21,7 @@ _RANDOM_KEY = secrets.token_bytes(32)
 
 @define
 class _Open:
-    """A span that has yet to end. It has no payloads if it is a model call's, or was not sampled."""
+    """A span that has yet to end. It has no payloads if it is a model call's, was not sampled or never began."""
 
     span: trace.Span
     token: Any
@@ -73,10 +73,10 @@ class OpenTelemetry(Handler):
         inside = self._contexts[info.run_id] = trace.set_span_in_context(span, parent)
         opened = info.state[_Open] = _Open(span, context.attach(inside))
         if span.is_recording() and info.kind != "model":
-            capturing = self._redactor is not None
-            # A run may stop reading its input anywhere, also in the middle of a secret.
-            opened.input = Payload(self._key, capturing and info.mode not in STREAMS_IN)
-            opened.output = Payload(self._key, capturing)
+            opened.output = Payload(self._key, keep=self._redactor is not None)
+            if info.mode in STREAMS_IN:
+                # A run may stop reading its input anywhere, also in the middle of a secret.
+                opened.input = Payload(self._key, keep=False)
 
     def _start_span(self, info: RunInfo, parent: context.Context | None) -> trace.Span:
         kind, is_model = names.KINDS.get(info.kind, names.OTHER_KIND), info.kind == "model"
@@ -88,15 +88,20 @@ class OpenTelemetry(Handler):
         return self._tracer.start_span(f"{kind.operation or info.kind} {name}", parent, span_kind, attributes)
 
     def on_start(self, info: RunInfo, value: Any) -> None:
-        if (opened := info.state.get(_Open)) and opened.input:
+        if (opened := info.state.get(_Open)) and opened.output:
+            opened.input = Payload(self._key, opened.output.keep)
             (opened.input.add_prompt if info.kind == "pipe" else opened.input.add)(value)
+
+    def on_input_item(self, info: RunInfo, item: Any) -> None:
+        if (opened := info.state.get(_Open)) and opened.input:
+            opened.input.add(item)
 
     def on_output_item(self, info: RunInfo, item: Any) -> None:
         if (opened := info.state.get(_Open)) and opened.output:
             opened.output.add(item)
 
-    on_input_item = on_start
-    on_end = on_output_item
+    def on_end(self, info: RunInfo, value: Any) -> None:
+        self.on_output_item(info, value)
 
     def on_finish(self, info: RunInfo) -> None:
         opened: _Open | None = info.state.pop(_Open, None)
