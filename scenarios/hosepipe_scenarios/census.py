@@ -1,0 +1,91 @@
+"""Which tasks and generators are alive, and where each one waits."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import AsyncGeneratorType, FrameType
+from typing import Any
+
+import trio
+from trio.lowlevel import Task
+
+_MOST_LINES = 60
+
+
+class Census(trio.abc.Instrument):
+    """Records the tasks and async generators that begin inside `with census.taking()`."""
+
+    def __init__(self) -> None:
+        self.tasks: dict[Task, None] = {}
+        # Held strongly, or the garbage collector would close an abandoned one and hide the fault.
+        self.generators: list[AsyncGeneratorType[Any, Any]] = []
+
+    def task_spawned(self, task: Task) -> None:
+        self.tasks[task] = None
+
+    def task_exited(self, task: Task) -> None:
+        self.tasks.pop(task, None)
+
+    @contextmanager
+    def taking(self) -> Iterator[None]:
+        hooks = sys.get_asyncgen_hooks()
+
+        def first_iteration(generator: Any) -> None:
+            self.generators.append(generator)
+            if hooks.firstiter:
+                hooks.firstiter(generator)
+
+        sys.set_asyncgen_hooks(first_iteration, hooks.finalizer)
+        trio.lowlevel.add_instrument(self)
+        try:
+            yield
+        finally:
+            with suppress(RuntimeError):  # An abandoned run has no loop any more.
+                trio.lowlevel.remove_instrument(self)
+                sys.set_asyncgen_hooks(*hooks)
+
+    def survivors(self) -> list[str]:
+        found = [f"the task {task.name!r} is still running, {_waiting_place(task)}" for task in self.tasks]
+        return found + [
+            f"the generator {generator.__qualname__} is still open, at {_place(generator.ag_frame)}"
+            for generator in self.generators
+            if generator.ag_frame is not None
+        ]
+
+
+def task_tree(root: Task) -> str:
+    """`root` and its descendants, one to a line, each with the place where it waits."""
+    lines = [f"{'  ' * depth}{task.name}: {_waiting_place(task)}" for depth, task in family(root)]
+    lines = [line for line in lines if "Witness." not in line]  # The scenario's own observers.
+    rest = len(lines) - _MOST_LINES
+    return "\n".join(lines[:_MOST_LINES] + [f"and {rest} more tasks"] * (rest > 0))
+
+
+def family(root: Task) -> Iterator[tuple[int, Task]]:
+    unvisited = [(0, root)]
+    while unvisited:
+        depth, task = unvisited.pop()
+        yield depth, task
+        children = [child for nursery in task.child_nurseries for child in nursery.child_tasks]
+        unvisited += [
+            (depth + 1, child) for child in sorted(children, key=lambda one: one.name, reverse=True)
+        ]
+
+
+def _waiting_place(task: Task) -> str:
+    """The innermost frame outside trio, and before it the innermost one outside the engine."""
+    frames = [frame for frame, _ in task.iter_await_frames() if _package(frame) not in ("trio", "contextlib")]
+    own = [frame for frame in frames if _package(frame) != "hosepipe"]
+    places = [_place(frame) for frame in dict.fromkeys(own[-1:] + frames[-1:])]
+    return f"in {' > '.join(places) or 'trio'}"
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _place(frame: FrameType) -> str:
+    return f"{frame.f_code.co_qualname} ({Path(frame.f_code.co_filename).name}:{frame.f_lineno})"

@@ -1,0 +1,95 @@
+"""Clocks that know when a run can no longer move, and can end it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+
+import trio
+
+#: No scenario takes a virtual day, so a run that waits for longer is waiting for ever.
+HORIZON = 86_400.0
+_LONGEST_REAL_WAIT = 20.0
+_REAL_TICK = 0.05
+
+
+class Abandoned(BaseException):
+    """Raised inside trio's run loop, which is the only way out from tasks that cannot be cancelled."""
+
+
+class _Clock(trio.abc.Clock):
+    def __init__(self, on_stuck: Callable[[str], None]) -> None:
+        #: Cleared whenever a task runs.
+        self.idle = False
+        self.abandon = False
+        self._on_stuck = on_stuck
+
+    def start_clock(self) -> None:
+        pass
+
+    def _check_abandoned(self) -> None:
+        if self.abandon and not trio.lowlevel.in_trio_task():
+            raise Abandoned
+
+
+class RealClock(_Clock):
+    """Real time, for real sockets. It calls `on_stuck` once a run has taken far too long."""
+
+    def start_clock(self) -> None:
+        self._start, self._limit = time.monotonic(), _LONGEST_REAL_WAIT
+
+    def current_time(self) -> float:
+        self._check_abandoned()
+        return time.monotonic() - self._start
+
+    def deadline_to_sleep_time(self, deadline: float) -> float:
+        now = self.current_time()
+        if now < self._limit:
+            return min(deadline, self._limit) - now
+        self._limit = now + 1
+        self._on_stuck(f"deadlock: the run is still blocked after {now:.0f} s of real time")
+        return 0
+
+
+class VirtualClock(_Clock):
+    """Jumps to the next deadline when every task is blocked, and calls `on_stuck` when there is none.
+
+    While a task waits for a worker thread or a socket it follows real time, so that a subject's sync tools
+    do not time out at once.
+    """
+
+    def __init__(self, on_stuck: Callable[[str], None]) -> None:
+        super().__init__(on_stuck)
+        self.now = 0.0
+        self._waiting_since: float | None = None
+        self._waited = 0.0
+
+    def current_time(self) -> float:
+        self._check_abandoned()
+        return self.now
+
+    def deadline_to_sleep_time(self, deadline: float) -> float:
+        since, self._waiting_since = self._waiting_since, None
+        if not self.idle:
+            self.idle = True  # One more poll, for a wake-up that is already on its way.
+            return 0
+        if self._waited < _LONGEST_REAL_WAIT and _waits_outside():
+            self._waiting_since = time.monotonic()
+            if since is not None:
+                self._waited += self._waiting_since - since
+                self.now += self._waiting_since - since
+            return min(_REAL_TICK, deadline - self.now)
+        if deadline > HORIZON:
+            self.idle = False
+            self._on_stuck("deadlock: every task is blocked")
+        else:
+            self.now = max(self.now, deadline)
+        return 0
+
+
+def _waits_outside() -> bool:
+    if trio.to_thread.current_default_thread_limiter().borrowed_tokens:
+        return True
+    io = trio.lowlevel.current_statistics().io_statistics
+    counts = ("tasks_waiting_read", "tasks_waiting_write", "tasks_waiting", "tasks_waiting_overlapped")
+    return sum(getattr(io, name, 0) for name in counts) > 1  # trio itself waits for one socket.

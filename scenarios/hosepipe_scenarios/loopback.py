@@ -1,0 +1,133 @@
+"""A provider's service on the loopback interface, which misbehaves at a chosen event."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal, TypeAlias
+from unittest.mock import patch
+
+import trio
+from attrs import Factory, define
+
+from .dialects import Dialect
+
+Mishap: TypeAlias = Literal["stalls", "resets", "truncates", "cuts an event", "throttles"]
+
+_STREAMING = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+_TOO_MANY = b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 0\r\nContent-Length: 2\r\n\r\n{}"
+
+
+@define
+class Reply:
+    """What one request is sent. `mishap` happens in place of event number `at`."""
+
+    texts: list[str]
+    mishap: Mishap | None = None
+    at: int = 0
+    struck: trio.Event = Factory(trio.Event)
+    hung_up: trio.Event = Factory(trio.Event)
+
+
+class Service:
+    def __init__(self, dialect: Dialect) -> None:
+        self.connections = 0
+        self._dialect = dialect
+        self._replies: list[Reply] = []
+
+    def expect(self, reply: Reply) -> str:
+        """Returns the prompt that is answered with `reply`."""
+        self._replies.append(reply)
+        return f"reply-{len(self._replies) - 1}-please"
+
+    async def start(self, nursery: trio.Nursery) -> str:
+        listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+        await nursery.start(trio.serve_listeners, self._converse, listeners)
+        return f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}"
+
+    async def _converse(self, stream: trio.SocketStream) -> None:
+        self.connections += 1
+        reply = None
+        try:
+            with suppress(trio.BrokenResourceError):
+                while asked := await self._request(stream):
+                    reply = asked
+                    if not await self._answer(stream, reply):
+                        return
+        finally:
+            self.connections -= 1
+            if reply:
+                reply.hung_up.set()
+
+    async def _request(self, stream: trio.SocketStream) -> Reply | None:
+        # What is left of one body is harmless in front of the next request, so the prompt alone marks one.
+        received = b""
+        async for data in stream:
+            received += data
+            if number := re.search(rb"reply-(\d+)-please", received):
+                return self._replies[int(number[1])]
+        return None
+
+    async def _answer(self, stream: trio.SocketStream, reply: Reply) -> bool:
+        """Returns whether the connection stays open."""
+        events = self._dialect.events(reply.texts)
+        good = events if reply.mishap is None else events[: reply.at]
+        if reply.mishap == "throttles" and not good:
+            await stream.send_all(_TOO_MANY)
+            reply.struck.set()
+            return True
+        await stream.send_all(_STREAMING)
+        for event in good:
+            await stream.send_all(_chunk(event))
+        reply.struck.set()
+        match reply.mishap:
+            case "stalls":
+                return True
+            case "resets":
+                reset(stream)
+                return False
+            case "cuts an event":
+                await stream.send_all(_chunk(events[reply.at][: len(events[reply.at]) // 2]))
+            case "throttles":
+                await stream.send_all(_chunk(self._dialect.throttled))
+        await stream.send_all(_chunk(b""))
+        return True
+
+
+def _chunk(data: bytes) -> bytes:
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
+def reset(stream: trio.SocketStream) -> None:
+    """Close with a TCP reset, and not an orderly goodbye."""
+    with suppress(trio.ClosedResourceError, OSError):
+        stream.setsockopt(
+            socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("hh" if os.name == "nt" else "ii", 1, 0)
+        )
+    stream.socket.close()
+
+
+@contextmanager
+def no_real_account() -> Iterator[None]:
+    """Hide the user's keys, profiles and proxies from the providers, so that nothing leaves this machine."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("AWS_", "OPENAI_")) and not name.lower().endswith("_proxy")
+    }
+    with patch.dict(
+        os.environ,
+        kept,
+        clear=True,
+        AWS_ACCESS_KEY_ID="dummy",
+        AWS_SECRET_ACCESS_KEY="dummy",
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        NO_PROXY="*",
+    ):
+        yield

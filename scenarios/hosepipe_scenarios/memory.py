@@ -1,0 +1,89 @@
+"""A model that never stops, into a consumer that never reads: something has to block, refuse or forget."""
+
+from __future__ import annotations
+
+import tracemalloc
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import trio
+
+from hosepipe import Handler, Limits, RunInfo
+from hosepipe.streams import size_of
+
+from .model import Fault
+from .promises import require, verify
+from .sweeps import undisturbed
+from .trial import Setup, Trial
+from .verdicts import Figures
+
+_KIB = 1024
+_LIMITS = Limits(capacity=8, queue_bytes=16 * _KIB, chunk_bytes=32 * _KIB, value_bytes=64 * _KIB)
+_CHUNKS = 1024
+
+
+class _Flood:
+    """A mebibyte of text, in strings that nothing else holds. Memory is watched during its second half."""
+
+    def __init__(self) -> None:
+        self.sent = self.kept = 0
+
+    def __call__(self) -> Iterator[str]:
+        tracing = tracemalloc.is_tracing()
+        try:
+            for number in range(_CHUNKS):
+                if number == _CHUNKS // 2:
+                    tracemalloc.start()
+                    before = tracemalloc.get_traced_memory()[0]
+                self.sent += _KIB
+                yield f"Drop {number} of the flood".ljust(_KIB - 2, "~") + ". "
+            self.kept = tracemalloc.get_traced_memory()[0] - before
+        finally:
+            if not tracing:
+                tracemalloc.stop()
+
+
+class _Ledger(Handler):
+    """How many more bytes each node has read than it has given."""
+
+    def __init__(self) -> None:
+        self.held: Counter[tuple[str, ...]] = Counter()
+
+    def on_input_item(self, info: RunInfo, item: Any) -> None:
+        self.held[info.path] += size_of(item)
+
+    def on_output_item(self, info: RunInfo, item: Any) -> None:
+        self.held[info.path] -= size_of(item)
+
+    def holder(self) -> str:
+        """The innermost of those that hold the most, since a graph holds all that its nodes do."""
+        most = max(self.held.values(), default=0)
+        holders = [path for path, held in self.held.items() if held > most / 2]
+        return "/".join(max(holders, key=len, default=["the subject"]))
+
+
+def _flood(setup: Setup, at: int) -> _Flood:
+    flood, ledger = _Flood(), _Ledger()
+
+    async def never_read(trial: Trial) -> None:
+        trial.handlers.append(ledger)
+        async with trial.open():
+            await trio.sleep(25)
+            trial.note_stop()
+            require(
+                flood.kept < _CHUNKS * _KIB // 4,
+                f"buffers without bound: {ledger.holder()!r} grew by {flood.kept // _KIB} KiB during the model's "
+                f"last {_CHUNKS // 2} KiB, though Limits.value_bytes was {_LIMITS.value_bytes // _KIB} KiB",
+            )
+
+    verify(
+        Trial(setup.but(fault=Fault(at, "insertion", flood))).run(never_read), when=f"flooded at delta {at}"
+    )
+    return flood
+
+
+def endless_model(setup: Setup) -> Figures:
+    setup = setup.but(limits=_LIMITS, watched=False)
+    floods = [_flood(setup, numbers[0]) for numbers in undisturbed(setup).control.calls if numbers]
+    return {"trials": len(floods), "most_kib_taken": max((flood.sent for flood in floods), default=0) // _KIB}

@@ -1,0 +1,53 @@
+"""A scenario, and what came of running it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from attrs import field, frozen
+
+if TYPE_CHECKING:
+    from .trial import Setup
+
+#: Numbers by name. "skipped" gives a reason, and "cases" lists the figures of each slow reader.
+Figures: TypeAlias = dict[str, Any]
+
+
+@frozen
+class Scenario:
+    """`play` returns its figures, or raises `Broken`."""
+
+    name: str
+    play: Callable[[Setup], Figures]
+
+
+@frozen
+class Verdict:
+    """One scenario on one subject. `failure` explains what broke, and `replay` is the command that repeats it."""
+
+    suite: str
+    scenario: str
+    subject: str
+    seed: int
+    replay: str
+    seconds: float
+    figures: Figures = field(factory=dict)
+    failure: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.failure is None
+
+
+def explain_failures(verdicts: list[Verdict]) -> list[str]:
+    """A paragraph for each different failure. One fault often fails many scenarios in the same words."""
+    alike: dict[tuple[str, str], list[Verdict]] = {}
+    for verdict in verdicts:
+        if verdict.failure is not None:
+            alike.setdefault((verdict.subject, verdict.failure), []).append(verdict)
+    return [
+        f"FAIL {first.subject}: {first.scenario}{f', and {len(rest)} more' if rest else ''} (seed {first.seed})\n"
+        f"{first.failure}\nReplay: {first.replay}"
+        for first, *rest in alike.values()
+    ]

@@ -1,0 +1,91 @@
+"""A handler and a callback that write down everything that observers are shown."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+import trio
+from attrs import Factory, define
+
+from hosepipe import Chunk, Handler, Reader, RunInfo, current_run
+
+
+@define
+class Story:
+    """What one run was seen to do. `endings` should come to hold exactly one outcome."""
+
+    info: RunInfo
+    started: bool = False
+    inputs: list[Any] = Factory(list)
+    outputs: list[Any] = Factory(list)
+    endings: list[str] = Factory(list)
+    finishes: int = 0
+    ended_at: float = 0
+
+    @property
+    def name(self) -> str:
+        return f"the {self.info.kind} {'/'.join(self.info.path)!r}"
+
+
+class Witness(Handler):
+    model_calls = True
+
+    def __init__(self) -> None:
+        self.stories: list[Story] = []
+        #: The same stories, in the order in which they ended.
+        self.ended: list[Story] = []
+        self._heard: dict[tuple[str, str, object], list[str]] = defaultdict(list)
+
+    def hear(self, chunk: Chunk) -> None:
+        self._heard["/".join(chunk.path), chunk.role, current_run()].append(str(chunk))
+
+    def heard(self) -> list[tuple[str, str]]:
+        """Each speaker's name, and all that it said."""
+        return [(f"{path} ({role})", "".join(chunks)) for (path, role, _), chunks in self._heard.items()]
+
+    def _story(self, info: RunInfo) -> Story:
+        if "story" not in info.state:
+            info.state["story"] = Story(info)
+            self.stories.append(info.state["story"])
+        story: Story = info.state["story"]
+        return story
+
+    def on_begin(self, info: RunInfo) -> None:
+        self._story(info).started = True
+
+    def on_start(self, info: RunInfo, value: Any) -> None:
+        self._story(info).inputs.append(value)
+
+    async def on_start_stream(self, info: RunInfo, reader: Reader[Any]) -> None:
+        await self._read(reader, self._story(info).inputs)
+
+    def on_end(self, info: RunInfo, value: Any) -> None:
+        story = self._story(info)
+        story.outputs.append(value)
+        story.endings.append("finished")
+
+    async def on_end_stream(self, info: RunInfo, reader: Reader[Any]) -> None:
+        story = self._story(info)
+        if await self._read(reader, story.outputs):
+            story.endings.append("finished")
+
+    async def _read(self, reader: Reader[Any], items: list[Any]) -> bool:
+        try:
+            async for item in reader:
+                items.append(item)
+        except Exception:
+            return False
+        return True
+
+    def on_error(self, info: RunInfo, error: Exception) -> None:
+        self._story(info).endings.append("failed")
+
+    def on_cancel(self, info: RunInfo) -> None:
+        self._story(info).endings.append("cancelled")
+
+    def on_finish(self, info: RunInfo) -> None:
+        story = self._story(info)
+        story.finishes += 1
+        story.ended_at = trio.current_time()
+        self.ended.append(story)

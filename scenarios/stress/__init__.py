@@ -1,0 +1,1 @@
+"""Long jobs that turn the scenarios on Hosepipe itself. They are not shipped."""

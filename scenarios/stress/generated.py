@@ -1,0 +1,459 @@
+"""Random trees and graphs. Each is built from text-to-text parts, so its modes must agree."""
+
+import json
+import random
+from contextlib import aclosing
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+
+import trio
+
+from hosepipe import (
+    EMAIL,
+    END,
+    START,
+    Fallback,
+    Graph,
+    Handler,
+    Limited,
+    Pipe,
+    Pipeline,
+    Reject,
+    ToolError,
+    merge,
+    moderate,
+    node,
+    redact,
+    sentences,
+    stop_on,
+    tool,
+)
+from hosepipe.streams import concat
+from hosepipe_scenarios.model import SECRET
+from hosepipe_scenarios.subject import Subject
+
+
+class Planned(Exception):
+    """A failure that is part of the subject."""
+
+
+@dataclass
+class Note:
+    text: str
+
+
+async def _after_first(choice, chunks):
+    await anext(chunks, None)
+    return choice
+
+
+class Dawdler(Handler):
+    """Every hook is async and takes time."""
+
+    async def on_start(self, info, value):
+        await trio.sleep(0.003)
+
+    async def on_end_stream(self, info, reader):
+        async for _ in reader:
+            await trio.sleep(0.003)
+
+    async def on_cancel(self, info):
+        await trio.sleep(0.003)
+
+
+class Quitter(Handler):
+    """Reads one item, or raises."""
+
+    async def on_start_stream(self, info, reader):
+        await anext(reader, None)
+
+    def on_end(self, info, value):
+        raise Planned("in a handler")
+
+
+class Sleeper(Handler):
+    """Never reads its copies, and never returns."""
+
+    patience = 0.05
+
+    async def on_end_stream(self, info, reader):
+        await trio.sleep_forever()
+
+    on_start_stream = on_end = on_error = on_end_stream
+
+
+class Builder:
+    """`may_fail` is set by a part that fails by design, and `hasty` by one whose answer depends on time."""
+
+    def __init__(self, seed, model):
+        self.random = random.Random(seed)
+        self.model = model
+        self.may_fail = self.hasty = False
+        self._numbers = count(1)
+
+    def subject(self):
+        guarded = self.random.random() < 0.4
+        self._words = f"Ask {SECRET} now." if guarded else "Turn it. Wait."
+        depth = self.random.choice([1, 1, 2, 2, 3])
+        if guarded:
+            runnable = self.pipe(depth, [redact(EMAIL)])
+            return Subject(runnable, "Go on.", secrets=SECRET, substitutes=self.hasty)
+        make = self.random.choice([self.pipe, self.any, self.graph, self.graph, self.fan_out])
+        return Subject(make(depth), "Go on.", substitutes=self.hasty)
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def name(self, kind):
+        return f"{kind}{next(self._numbers)}"
+
+    def any(self, depth):
+        if depth <= 0:
+            return self.random.choice([self.leaf, self.leaf, lambda: self.pipe(0)])()
+        return self.random.choice([self.pipe, self.graph, self.graph, self.caller, lambda _: self.leaf()])(
+            depth
+        )
+
+    # Pipes
+
+    def provider(self, text=None):
+        model = self.model.saying(text or self._words, thinking=self._words if self.chance(0.15) else "")
+        if self.chance(0.1):
+            return Fallback(model, model)
+        return Limited(model, concurrency=1) if self.chance(0.1) else model
+
+    def pipe(self, depth, guards=()):
+        pipe = Pipe(
+            self.provider(),
+            self.name("pipe"),
+            guards=[*guards, *self.guards()],
+            tools=[self.tool(depth - 1) for _ in range(self.random.choice([0, 0, 0, 1, 2]) if depth else 0)],
+        )
+        if depth and self.chance(0.3):
+            pipe.reasoning = self.any(depth - 1)
+        if depth and self.chance(0.4):
+            self.judge(pipe, depth)
+        if depth and self.chance(0.5):
+            pipe.transformation = self.any(depth - 1)
+        if self.chance(0.25):
+            self.listen(pipe)
+        if pipe.transformation is None and pipe.validator is None and self.chance(0.1):
+            note = self.provider(json.dumps({"text": self._words}))
+            pipe.transformation = Pipeline(Pipe(note, self.name("form"), output=Note), lambda note: note.text)
+        return pipe
+
+    def guards(self):
+        async def acceptable(text):
+            await trio.sleep(0.004)
+            return True
+
+        if self.chance(0.02):
+            self.may_fail = True
+            return [stop_on("it|now")]
+        choices = [redact("Wait"), moderate(acceptable), moderate(acceptable, by="sentence")]
+        return [self.random.choice(choices)] if self.chance(0.25) else []
+
+    def judge(self, pipe, depth):
+        kind = self.random.choice(["pipe", "pipe", "repair", "repair", "accept", "refuse"])
+        if kind == "pipe":
+            pipe.validator = Pipe(self.provider("PASS"), self.name("judge"))
+        elif kind == "repair":
+            pipe.validator = lambda text: text.endswith("(mended)") or Reject("not mended")
+            pipe.branch = Pipeline(lambda it: it.answer, self.any(depth - 1), lambda text: f"{text} (mended)")
+        else:
+            accepts = kind == "accept" or self.chance(0.7)
+            self.may_fail |= not accepts
+            pipe.validator = lambda text: accepts
+
+    def tool(self, depth):
+        kind = self.random.choice(["sleep", "sleep", "refuse", "crash", "call", "slow"])
+        inner = self.any(depth) if kind == "call" else None
+
+        async def work(note: Note) -> str:
+            await trio.sleep(5 if kind == "slow" else 0.015)
+            if kind in ("refuse", "crash"):
+                raise (ToolError if kind == "refuse" else Planned)("it did not work")
+            return await inner.invoke("Go on.") if inner else self._words
+
+        return tool(work, name=self.name(f"tool_{kind}"), timeout=2, shield=self.chance(0.25))
+
+    def listen(self, runnable):
+        async def slow(chunk):
+            await trio.sleep(0.013)
+
+        def failing(chunk):
+            raise Planned("in a callback")
+
+        async def hanging(chunk):
+            await trio.sleep_forever()
+
+        def fickle(chunk):
+            runnable.callbacks.remove(fickle)
+            runnable.callbacks.add(slow)
+
+        runnable.streaming_callbacks(
+            *self.random.sample([slow, failing, hanging, fickle, len], self.random.randint(1, 3)),
+            patience=0.1,
+            concurrent=self.chance(0.5),
+            overflow=self.random.choice(["block", "block", "drop_oldest", "coalesce", "detach"]),
+            capacity=self.random.choice([1, None]),
+        )
+
+    # Nodes
+
+    def leaf(self):
+        async def later(text):
+            await trio.sleep(0.007)
+            return f"{text}!"
+
+        def words(text):
+            yield from text.partition(" ")
+
+        async def upper(chunks):
+            async for chunk in chunks:
+                yield chunk.swapcase().swapcase()
+
+        async def gather(chunks):
+            return await chunks.concat()
+
+        async def in_scope(chunks):
+            with trio.move_on_after(1000):
+                async for chunk in chunks:
+                    yield chunk
+
+        async def expiring(text):
+            # The deadline passes while it waits to send, or while it sleeps.
+            for piece in text.partition(" "):
+                with trio.move_on_after(0.004):
+                    yield piece
+                    await trio.sleep(0.005)
+
+        async def merging(chunks):
+            async def silence():
+                await trio.sleep(0.02)
+                yield ""
+
+            async with merge(chunks, silence()) as both:
+                async for chunk in both:
+                    yield chunk
+
+        async def copying(chunks):
+            async with chunks.copy(2) as (kept, dropped):
+                dropped.close()
+                async for chunk in kept:
+                    yield chunk
+
+        async def first_letters(chunks):
+            wanted = 3
+            async for chunk in chunks:
+                yield chunk[:wanted]
+                if (wanted := wanted - len(chunk)) <= 0:
+                    return
+
+        async def tidy(chunks):
+            try:
+                async for chunk in chunks:
+                    yield chunk
+            finally:
+                with trio.CancelScope(shield=True):
+                    await trio.sleep(0.002)
+
+        async def with_helper(chunks):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(trio.sleep_forever)
+                try:
+                    async for chunk in chunks:
+                        yield chunk
+                except Exception as error:  # Or trio would wrap it in a group.
+                    failure = error
+                else:
+                    failure = None
+                nursery.cancel_scope.cancel()
+            if failure:
+                raise failure
+
+        async def polling(chunks):
+            # Its reads are cancelled again and again, and so are its sends.
+            while True:
+                with trio.move_on_after(0.005):
+                    chunk = await anext(chunks, None)
+                    if chunk is None:
+                        return
+                    yield chunk
+
+        async def failing(chunks):
+            yield await anext(chunks)
+            raise Planned("in a node")
+
+        if self.chance(0.03):
+            self.may_fail = True
+            return node(transform=failing, name=self.name("failing"))
+        if self.chance(0.08):
+            return Pipeline(sentences(flush_after=0.005), name=self.name("sentences"))
+        transforms = [upper, in_scope, merging, copying, first_letters, tidy, with_helper, polling]
+        mode, function = self.random.choice(
+            [("invoke", later), ("stream", words), ("stream", expiring), ("collect", gather)]
+            + [("transform", function) for function in transforms]
+        )
+        capacity = self.random.choice([None, None, 1])
+        return node(**{mode: function}, name=self.name(function.__name__), capacity=capacity)
+
+    def caller(self, depth):
+        """A node whose own code calls another runnable."""
+        inner = self.any(depth - 1)
+        handlers = [kind() for kind in (Dawdler, Quitter, Sleeper) if self.chance(0.3)]
+        options = {"handlers": handlers, "callbacks": [len] if self.chance(0.3) else []}
+
+        async def inside_stream(text):
+            async with inner.stream(text, **options) as reader:
+                async for chunk in reader:
+                    yield chunk
+
+        async def inside_transform(chunks):
+            with trio.fail_after(1000):
+                async with inner.transform(chunks, **options) as reader:
+                    async for chunk in reader:
+                        yield chunk
+
+        async def through_helper(text):
+            async with aclosing(inside_stream(text)) as chunks:
+                while True:
+                    chunk = await anext(chunks, None)
+                    if chunk is None:
+                        return
+                    yield chunk
+
+        async def invoking(text):
+            return await inner.invoke(text, **options)
+
+        async def impatient(chunks):
+            with trio.move_on_after(seconds):
+                async with inner.transform(chunks, **options) as reader:
+                    async for chunk in reader:
+                        yield chunk
+            yield "Late."
+            yield "Sorry."
+
+        if self.chance(0.15):
+            self.hasty, seconds = True, self.random.choice([0.005, 0.02, 0.03, 0.05])
+            return node(transform=impatient, name=self.name("impatient"))
+        mode, function = self.random.choice(
+            [
+                ("stream", inside_stream),
+                ("transform", inside_transform),
+                ("stream", through_helper),
+                ("invoke", invoking),
+            ]
+        )
+        return node(**{mode: function}, name=self.name(function.__name__))
+
+    # Graphs
+
+    def graph(self, depth):
+        graph = self.random.choice([self.line, self.diamond, self.fork, self.loop, self.web])(depth)
+        if self.chance(0.15):
+            self.listen(graph)
+        return graph
+
+    def line(self, depth):
+        stages = [self.any(depth - 1) for _ in range(self.random.randint(2, 3))]
+        return Pipeline(*stages, name=self.name("line"))
+
+    def fan_out(self, depth, last=None):
+        graph = Graph(self.name("diamond" if last else "fan"))
+        source = START
+        if self.chance(0.6):
+            graph.add_node("source", self.any(depth - 1)).add_edge(START, source := "source")
+        arms, target = ["left", "right"], "join" if last else END
+        for arm in arms:
+            graph.add_node(arm, self.any(depth - 1)).add_edge(arm, target)
+        if self.chance(0.25):
+            graph.add_branch(source, lambda text: arms, arms)
+        else:
+            graph.add_edge(source, "left").add_edge(source, "right")
+        if last:
+            graph.add_node("join", last).add_edge("join", END)
+        return graph.compile()
+
+    def diamond(self, depth):
+        async def left_then_right(chunks):
+            right = ""
+            async for chunk in chunks:
+                right += chunk.get("right", "")
+                if "left" in chunk:
+                    yield chunk["left"]
+            yield right
+
+        whole = node(invoke=lambda both: both["left"] + both["right"])
+        return self.fan_out(depth, self.random.choice([whole, node(transform=left_then_right)]))
+
+    def web(self, depth):
+        """Any acyclic shape, with branches that skip some of it. Each node begins by flattening its fan-in."""
+
+        async def flat(chunks):
+            held = []
+            async for chunk in chunks:
+                if isinstance(chunk, dict):
+                    held.append(chunk)
+                else:
+                    yield chunk
+            if held:
+                yield "".join(text for _, text in sorted(concat(held).items()))[:20]
+
+        names = ["a", "b", "c", "d"][: self.random.randint(3, 4)]
+        graph = Graph(self.name("web"))
+        targets = {name: set() for name in [START, *names]}
+        for position, name in enumerate([*names, END]):
+            earlier = [START, *names][: position + 1]
+            for source in self.random.sample(earlier, min(len(earlier), self.random.randint(1, 2))):
+                targets[source].add(name)
+        for source, reached in targets.items():
+            if source != START:
+                graph.add_node(source, Pipeline(node(transform=flat), self.any(depth - 2)))
+            reached = sorted(reached or [END])
+            if len(reached) > 1 and self.chance(0.4):
+                chosen = self.random.choice([reached, reached[0], reached[-1], reached[1:]])
+                graph.add_branch(source, node(collect=partial(_after_first, chosen)), reached)
+            else:
+                for target in reached:
+                    graph.add_edge(source, target)
+        return Pipeline(graph.compile(), node(transform=flat), name=self.name("flat"))
+
+    def fork(self, depth):
+        async def by_first_letter(chunks):
+            async for chunk in chunks:
+                if chunk:
+                    return targets[ord(chunk[0]) % 2]
+            return targets[0]
+
+        targets = self.random.sample(["left", self.random.choice(["right", END])], 2)
+        graph = Graph(self.name("fork")).add_node("source", self.any(depth - 1)).add_edge(START, "source")
+        for arm in sorted(set(targets) - {END}):
+            graph.add_node(arm, self.any(depth - 1)).add_edge(arm, END)
+        choose = self.random.choice([node(collect=by_first_letter), lambda text: targets[len(text) % 2]])
+        return graph.add_branch("source", choose, targets).compile()
+
+    def loop(self, depth):
+        """Goes round twice. The passes are counted in marks at the front, which the body never sees."""
+        body = self.any(depth - 1)
+
+        async def marking(chunks):
+            first = await anext(chunks.filter(bool), "")
+            text = first + await chunks.concat("")
+            rest = text.lstrip("#")
+            yield text[: len(text) - len(rest)] + "#"
+            async with body.stream(rest or "-") as reader:
+                async for chunk in reader:
+                    yield chunk.replace("#", "")
+
+        async def by_marks(chunks):
+            return END if (await anext(chunks)).startswith("##") else "body"
+
+        endless = self.chance(0.05)
+        self.may_fail |= endless
+        graph = Graph(self.name("loop")).add_node("body", node(transform=marking)).add_edge(START, "body")
+        graph.add_node("tail", node(transform=lambda chunks: chunks)).add_edge("body", "tail")
+        whole = lambda text: END if text.startswith("##") else "body"  # noqa: E731
+        choose = (lambda text: "body") if endless else self.random.choice([node(collect=by_marks), whole])
+        return graph.add_branch("tail", choose, ["body", END]).compile(max_steps=3)

@@ -1,0 +1,112 @@
+"""Sweep random trees and graphs: `python -m scenarios.stress.sweep --points 100000`."""
+
+import argparse
+import random
+import re
+import sys
+import time
+import traceback
+import warnings
+from collections import Counter
+from itertools import count
+
+from hosepipe import GuardRejected, LimitExceeded, Limits, ProviderError, ValidationFailed
+from hosepipe_scenarios import sweeps
+from hosepipe_scenarios.model import Pace, ScenarioModel
+from hosepipe_scenarios.promises import Broken, brief, joined, require
+from hosepipe_scenarios.trial import Setup
+
+from .generated import Builder, Planned
+
+_PLANNED = (Planned, ProviderError, ValidationFailed, GuardRejected, LimitExceeded)
+_PLANNED_LOG = re.compile(
+    r"Planned|ProviderError|StreamTruncated|SlowConsumer|ValidationFailed|GuardRejected|LimitExceeded"
+)
+
+
+def _no_surprises(trial):
+    """Every error here has a known source, so any other is the engine's own."""
+    error = trial.error
+    unplanned = error and BaseExceptionGroup("", [error]).split(_PLANNED)[1]
+    require(not unplanned, f"an unplanned error: {error and ''.join(traceback.format_exception(error))}")
+    for line in trial.lab.logged:
+        require(
+            "Traceback" not in line or _PLANNED_LOG.search(line), f"an unplanned error in the log: {line}"
+        )
+
+
+def sweep(seed, counts, most_steps=400):
+    """Sweep subject number `seed`, under conditions that the seed chooses too, and add to `counts`."""
+    choose = random.Random(f"conditions {seed}").choice
+    sample = Builder(seed, ScenarioModel())
+    sample.subject()
+    setup = Setup(
+        lambda model: Builder(seed, model).subject(),
+        seed,
+        choose(["stream", "stream", "transform", "events", "invoke", "collect"]),
+        Pace(choose([0, 0.01]), choose([4, 9])),
+        choose([0, 0.01]),
+        Limits(capacity=choose([1, 2, 64])),
+        choose([True, True, False]),
+    )
+    whole = sweeps.undisturbed(setup, may_fail=sample.may_fail)
+    _no_surprises(whole)
+    require(whole.repeatable, "the same seed gave another answer")
+    if not (sample.may_fail or sample.hasty):
+        modes = ["invoke", "stream", "collect", "transform"]
+        answers = {mode: joined(sweeps.undisturbed(setup.but(mode=mode)).delivered) for mode in modes}
+        require(
+            all(one == answers["invoke"] for one in answers.values()), f"the modes disagree: {brief(answers)}"
+        )
+    if whole.steps > most_steps:
+        counts["subjects too long to sweep"] += 1
+        return
+    kinds = {
+        "cancellation points": sweeps.stop_at_each_step(whole, "cancel"),
+        "provider failures": sweeps.fail_at_each_delta(whole),
+    }
+    if setup.streams:
+        kinds["early exits"] = sweeps.leave_at_each_chunk(whole)
+        if choose([True, False]):
+            kinds["closed readers"] = sweeps.stop_at_each_step(whole, "close")
+    for kind, trials in kinds.items():
+        for trial in trials:
+            _no_surprises(trial)
+            counts[kind] += 1
+    counts["subjects swept"] += 1
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--points", type=int, default=100_000, help="stop after this many cancellation points"
+    )
+    parser.add_argument("--first", type=int, default=0, help="the seed of the first subject")
+    parser.add_argument("--subjects", type=int, help="stop after this many subjects")
+    parser.add_argument(
+        "--most-steps", type=int, default=400, help="only run, and do not sweep, longer subjects"
+    )
+    options = parser.parse_args()
+    counts = Counter()
+    for done, seed in enumerate(count(options.first)):
+        if counts["cancellation points"] >= options.points or done == options.subjects:
+            break
+        try:
+            with warnings.catch_warnings(record=True) as warned:
+                warnings.simplefilter("always")
+                sweep(seed, counts, options.most_steps)
+            require(not warned, f"a warning: {warned and warned[0]}")
+        except Broken as broken:
+            counts["broken"] += 1
+            print(
+                f"{broken}\nReplay: python -m scenarios.stress.sweep --first {seed} --subjects 1\n",
+                flush=True,
+            )
+        if done % 100 == 99:
+            print(dict(counts), file=sys.stderr, flush=True)
+    print({"broken": 0, **counts, "CPU seconds": round(time.process_time())})
+    return bool(counts["broken"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
