@@ -1,0 +1,140 @@
+"""Who may connect: the Host and Origin checks, tokens and identities."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import hmac
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from inspect import isawaitable
+from ipaddress import ip_address
+from typing import Any, TypeAlias
+
+from attrs import field, frozen
+
+from ..errors import ConfigurationError
+from ..events import to_data
+
+#: A browser cannot set a header on a WebSocket, so it offers its token as a subprotocol.
+_TOKEN_PROTOCOL = "hosepipe.token."
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::\d{1,5})?")
+
+
+@frozen
+class Credentials:
+    """What `authenticate` is given. Header names are in lower case."""
+
+    token: str | None = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+
+
+Authenticate: TypeAlias = Callable[[Credentials], Any]
+
+
+@frozen
+class Identity:
+    value: Any = field(repr=False)
+    digest: str
+
+    @classmethod
+    def of(cls, value: Any) -> Identity:
+        # With no fallback to repr, which could give two identities the same text.
+        text = json.dumps(to_data(value), sort_keys=True)
+        return cls(value, hashlib.sha256(text.encode()).hexdigest()[:32])
+
+    def key(self, run: str) -> str:
+        """Each identity has its own ids, so another's run is simply unknown to it."""
+        return f"{self.digest}:{run}"
+
+
+def check_token(token: object) -> None:
+    if not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token):
+        raise ConfigurationError("a token is one or more printable ASCII characters, with no spaces")
+
+
+def offered_protocols(headers: Mapping[str, str]) -> list[str]:
+    return [name.strip() for name in headers.get("sec-websocket-protocol", "").split(",")]
+
+
+def _token_in(headers: Mapping[str, str]) -> str | None:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return token.strip()
+    for name in offered_protocols(headers):
+        if name.startswith(_TOKEN_PROTOCOL):
+            try:
+                return base64.urlsafe_b64decode(name.removeprefix(_TOKEN_PROTOCOL) + "==").decode()
+            except ValueError:
+                return None
+    return None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _names(what: str, given: Iterable[str]) -> set[str]:
+    if isinstance(given, str):
+        raise ConfigurationError(f"{what} are given as a list")
+    return {name.lower().rstrip("/") for name in given}
+
+
+class Access:
+    def __init__(
+        self,
+        host: str,
+        token: str | None,
+        authenticate: Authenticate | None,
+        hosts: Iterable[str],
+        origins: Iterable[str],
+    ) -> None:
+        self.local = is_loopback(host)
+        if token is not None:
+            check_token(token)
+            if authenticate is not None:
+                raise ConfigurationError("give a token or an authenticate function, not both")
+        elif authenticate is None and not self.local:
+            raise ConfigurationError(
+                f"{host!r} is not a loopback address, so serving on it needs a token or an authenticate function"
+            )
+        self._token, self._authenticate = token, authenticate
+        self._hosts = {"localhost", host.lower(), *_names("hosts", hosts)}
+        self._origins = _names("origins", origins)
+
+    def knows_host(self, headers: Mapping[str, str]) -> bool:
+        """Another site can point its own name at this address, but it cannot be an address."""
+        header = headers.get("host", "").lower()
+        if not (match := _HOST.fullmatch(header)):
+            return False
+        name = match[1] or match[2]
+        try:
+            is_own_address = ip_address(name).is_loopback or not self.local
+        except ValueError:
+            is_own_address = False
+        return is_own_address or name in self._hosts or header in self._hosts
+
+    def knows_origin(self, headers: Mapping[str, str]) -> bool:
+        """Browsers always send an Origin with a WebSocket, and other clients need not."""
+        if "origin" not in headers:
+            return True
+        origin, host = headers["origin"].lower(), headers["host"].lower()
+        return origin in self._origins or origin in (f"http://{host}", f"https://{host}")
+
+    async def identify(self, headers: Mapping[str, str]) -> Identity | None:
+        token = _token_in(headers)
+        if self._authenticate is not None:
+            value = self._authenticate(Credentials(token, headers))
+            value = await value if isawaitable(value) else value
+            return None if value is None or value is False or value == "" else Identity.of(value)
+        if self._token is None:
+            return Identity.of("local")
+        return (
+            Identity.of("token")
+            if hmac.compare_digest((token or "").encode(), self._token.encode())
+            else None
+        )

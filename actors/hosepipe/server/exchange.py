@@ -1,0 +1,140 @@
+"""The client's side of one run, across any number of connections. No I/O.
+
+Invariants:
+- `received` never goes back, and an item is queued only when it is the next, so none is lost or doubled.
+- Only what has been read is acknowledged, so the queue never holds more than the window.
+- An input item is kept until the server says that it has it.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+from uuid import uuid4
+
+from trio.lowlevel import ParkingLot
+
+from ..runs import printable
+from ..streams import Channel, Derived
+from .failures import remote_error
+from .frames import batch, encode, frame, items_frame
+
+
+class Exchange(Derived[Any]):
+    """Reading it gives the run's items. `next_frame` and `accept` are for the connection."""
+
+    def __init__(self, queue: Channel[Any], start: dict[str, Any]) -> None:
+        super().__init__(queue)
+        self.id = str(uuid4())
+        self.received = self.repeated = 0
+        #: Whether the server may have started the run, and whether it has said that the run is over.
+        self.begun = self.over = False
+        #: Woken when there may be a frame to send, and when there is credit.
+        self.sendable, self.credited = ParkingLot(), ParkingLot()
+        self._queue, self._window = queue, start["window"]
+        self._start = frame(self.id, {"type": "start", **start})
+        self._heard = self._stopping = self._input_ended = False
+        self._read = self._credit = self._confirmed = 0
+        self._inputs: list[str] = []
+        self.reconnect()
+
+    def reconnect(self) -> None:
+        self._opened = self._cancel_sent = self._end_sent = False
+        self._input_sent = self._confirmed
+        self._acked = self._ack_due = self._read
+
+    async def __anext__(self) -> Any:
+        item = await self._queue.__anext__()
+        self._read += 1
+        if self._read == self.received or self._read - self._ack_due >= self._window // 2:
+            self._ack_due = self._read
+            self.sendable.unpark()
+        return item
+
+    async def send_input(self, item: Any) -> None:
+        self._inputs.append(encode(item))
+        self.sendable.unpark()
+        while self._confirmed + len(self._inputs) > self._credit:
+            await self.credited.park()
+
+    def end_input(self) -> None:
+        self._input_ended = True
+        self.sendable.unpark()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.sendable.unpark()
+
+    def fail(self, error: Exception) -> None:
+        self._queue.end(error)
+
+    def next_frame(self) -> str | None:
+        if self._stopping:
+            if self._cancel_sent:
+                return None
+            self._cancel_sent = True
+            return frame(self.id, {"type": "cancel"})
+        if not self._opened:
+            self._opened = self.begun = True
+            if not self._heard:
+                return self._start
+            return frame(self.id, {"type": "resume", "after": self.received, "ack": self._acked})
+        if self._ack_due > self._acked:
+            self._acked = self._ack_due
+            return frame(self.id, {"type": "ack", "seq": self._acked})
+        sent = self._input_sent = max(self._input_sent, self._confirmed)
+        if items := batch(self._inputs[sent - self._confirmed : self._credit - self._confirmed]):
+            self._input_sent += len(items)
+            return items_frame("input", self.id, sent + 1, items)
+        if self._input_ended and not self._end_sent and sent == self._confirmed + len(self._inputs):
+            self._end_sent = True
+            return frame(self.id, {"type": "end_input"})
+        return None
+
+    def accept(self, text: str | bytes) -> None:
+        """Raises `RemoteError` for a frame that breaks the protocol."""
+        try:
+            fields = json.loads(text)
+            if fields.get("run") in (self.id, None):
+                self._heard = True
+                self._apply(fields)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise remote_error("bad_reply", "the server sent a frame that breaks the protocol") from error
+
+    def _apply(self, fields: dict[str, Any]) -> None:
+        match fields["type"]:
+            case "chunks":
+                self._add(fields["seq"], fields["data"])
+            case "credit":
+                self._credit = max(self._credit, fields["seq"])
+                if (confirmed := fields.get("received", 0)) > self._confirmed:
+                    del self._inputs[: confirmed - self._confirmed]
+                    self._confirmed = confirmed
+                self.sendable.unpark()
+                self.credited.unpark()
+            case "end":
+                if fields["seq"] != self.received and not self._stopping:
+                    raise ValueError("the run ended with items missing")
+                if "empty" in fields:
+                    self._queue.put(fields["empty"])
+                self._finish(None)
+            case "cancelled":
+                self._finish(remote_error("cancelled", "the run was cancelled on the server"))
+            case "error":
+                code, message = printable(fields["code"]), printable(fields["message"])
+                if code in ("cursor_too_old", "log_unavailable") or fields["run"] is None:
+                    raise remote_error(code, message, fields["retryable"] is True)  # The run may live on.
+                self._finish(remote_error(code, message, fields["retryable"] is True))
+
+    def _add(self, seq: int, items: list[Any]) -> None:
+        seen = self.received + 1 - seq
+        if seen < 0 or not isinstance(items, list) or seq + len(items) - 1 > self._read + self._window:
+            raise ValueError("items are missing, or are past the window")
+        self.repeated += min(seen, len(items))
+        for item in items[seen:]:
+            self._queue.put(item)
+            self.received += 1
+
+    def _finish(self, error: Exception | None) -> None:
+        self.over = True
+        self._queue.end(error)

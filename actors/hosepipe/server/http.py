@@ -1,0 +1,109 @@
+"""The little HTTP that shares the WebSocket's port: one request, and one response or an upgrade."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from http import HTTPStatus
+from importlib.resources import files
+
+import h11
+import trio
+from attrs import field, frozen
+
+_MAX_HEAD_BYTES = 32 * 1024
+_LINGER = 1
+
+_FILES = {
+    "/": ("index.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+    "/hosepipe.js": ("hosepipe.js", "text/javascript"),
+}
+_POLICY = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+
+
+@frozen
+class Request:
+    method: str
+    path: str
+    headers: dict[str, str] = field(repr=False)
+    #: All the bytes that have been read.
+    raw: bytes = field(repr=False)
+
+
+@frozen
+class Response:
+    status: int
+    body: str
+    media_type: str = "text/plain"
+
+    def encode(self, *, with_body: bool = True) -> bytes:
+        body = self.body.encode()
+        lines = [
+            f"HTTP/1.1 {self.status} {HTTPStatus(self.status).phrase}",
+            f"Content-Type: {self.media_type}; charset=utf-8",
+            f"Content-Length: {len(body)}",
+            f"Content-Security-Policy: {_POLICY}",
+            "X-Content-Type-Options: nosniff",
+            "Cache-Control: no-store",
+            "Connection: close",
+            *{401: ["WWW-Authenticate: Bearer"], 405: ["Allow: GET, HEAD"]}.get(self.status, ()),
+        ]
+        return "\r\n".join([*lines, "", ""]).encode() + (body if with_body else b"")
+
+
+def page_file(path: str) -> Response | None:
+    if path not in _FILES:
+        return None
+    name, media_type = _FILES[path]
+    return Response(200, (files("hosepipe.server") / "static" / name).read_text("utf-8"), media_type)
+
+
+async def read_request(stream: trio.abc.Stream) -> Request | Response:
+    """The head of the request, or the response that refuses it."""
+    parser, raw = h11.Connection(h11.SERVER, max_incomplete_event_size=_MAX_HEAD_BYTES), bytearray()
+    try:
+        while (event := parser.next_event()) is h11.NEED_DATA:
+            data = await stream.receive_some(4096)
+            raw += data
+            parser.receive_data(bytes(data))
+    except h11.RemoteProtocolError as error:
+        return Response(error.error_status_hint, "The request is malformed or too large.\n")
+    if not isinstance(event, h11.Request):
+        raise trio.BrokenResourceError("the client left before its request")
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in event.headers:
+        name, value = raw_name.decode(), raw_value.decode("latin-1")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    return Request(
+        event.method.decode(), event.target.decode("latin-1").partition("?")[0], headers, bytes(raw)
+    )
+
+
+async def linger(stream: trio.abc.Stream) -> None:
+    """Closing with input unread resets the connection, and the peer could lose the reason that it was given."""
+    with trio.move_on_after(_LINGER), suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+        if isinstance(stream, trio.SocketStream):
+            await stream.send_eof()
+        while await stream.receive_some():
+            pass
+
+
+class Rewound(trio.abc.Stream):
+    """A stream with its request put back, since trio-websocket reads the handshake for itself."""
+
+    def __init__(self, stream: trio.abc.Stream, read: bytes) -> None:
+        self._stream, self._read = stream, read
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
+        read, self._read = self._read, b""
+        return read or await self._stream.receive_some(max_bytes)
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        await self._stream.send_all(data)
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._stream.wait_send_all_might_not_block()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()

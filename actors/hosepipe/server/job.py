@@ -1,0 +1,118 @@
+"""One served run, from its start until it is forgotten. It belongs to the server, not to a connection."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Collection, Iterable
+from math import inf
+from typing import Any
+
+import trio
+
+from ..runs import STREAMS_IN, Handler, Options, Runnable
+from ..streams import actors, drive
+from .failures import Refusal, refusal_for
+from .frames import CANCELLED, END, Fields, failure
+from .inputs import StreamedInput
+from .limits import Permission
+from .logs import Entry
+from .protocol import Start
+from .replay import Allowance, Replay
+from .tree import Tree
+
+logger = logging.getLogger("hosepipe.server")
+
+
+class Job:
+    """The log's `Owner`. With no reader, `_scope` runs out: first the grace period, and later the retention."""
+
+    _entry: Entry
+    _replay: Replay
+
+    def __init__(self, allowance: Allowance, allow: Collection[Permission]) -> None:
+        self._allowance, self._allow = allowance, allow
+        self._patience = allowance.limits.grace
+        self._scope = trio.CancelScope(deadline=trio.current_time() + self._patience)
+        self._reader: str | None = None
+        self._stopped_as: Fields | None = None
+        self._input: StreamedInput | None = None
+
+    def open(self, entry: Entry, start: Start) -> None:
+        self._entry = entry
+        self._replay = Replay(entry, self._allowance, lambda: self._scope.cancel())
+        if start.mode in STREAMS_IN:
+            self._input = StreamedInput(self._allow, entry.note)
+
+    async def run(
+        self, target: Runnable[Any, Any], start: Start, identity: Any, handlers: Iterable[Handler]
+    ) -> None:
+        """Run to the end, and log how it went."""
+        tree = Tree(self._replay, self._entry.note) if start.tree else None
+        options = Options(context=identity, handlers=[*handlers, tree] if tree else handlers)
+        ending = CANCELLED
+        try:
+            with self._scope:
+                async with actors(stop=True) as nursery:
+                    if tree:
+                        nursery.start_soon(tree.keep_showing, name=f"hosepipe tree of {start.run}")
+                    await self._call(target, start, options)
+                    is_empty = not self._replay.count and isinstance(target.empty, str)
+                    ending = {**END, "empty": target.empty} if is_empty else END
+        except Exception as error:
+            logger.error("run %s of %r failed", start.run, start.target, exc_info=error)
+            ending = failure(refusal_for(error, with_text="errors" in self._allow))
+        if tree:
+            tree.show()
+        self._entry.end(self._stopped_as or ending)
+        self._patience, self._scope, self._input = self._allowance.limits.retention, trio.CancelScope(), None
+        self._set_deadline()
+        self._replay.end()
+
+    async def _call(self, target: Runnable[Any, Any], start: Start, options: Options) -> None:
+        source = start.input if self._input is None else self._input
+        if start.mode in ("invoke", "collect"):
+            self._replay.put(await getattr(target, start.mode)(source, **options))
+        else:
+            async with getattr(target, start.mode)(source, **options) as items:
+                await drive(items, self._replay)
+
+    async def linger(self) -> None:
+        """Keep the ended run for whoever resumes it."""
+        with self._scope:
+            await trio.sleep_forever()
+        self._replay.forget()
+
+    def _set_deadline(self) -> None:
+        self._scope.deadline = trio.current_time() + self._patience if self._reader is None else inf
+
+    def attached(self, reader: str, sent: int, acked: int) -> None:
+        self._reader, self._replay.has_reader = reader, True
+        self._set_deadline()
+        self._replay.progress(sent, acked)
+
+    def progressed(self, reader: str, sent: int, acked: int) -> None:
+        if reader == self._reader:
+            self._replay.progress(sent, acked)
+
+    def detached(self, reader: str) -> None:
+        if reader == self._reader:
+            self._reader, self._replay.has_reader = None, False
+            self._set_deadline()
+            self._replay.progress(self._replay.sent, self._replay.acked)
+
+    def feed(self, seq: int, items: list[Any]) -> None:
+        try:
+            if self._input is None:
+                raise Refusal("bad_request", 'this run was started with "input", so it takes no more')
+            self._input.feed(seq, items)
+        except Refusal as refusal:
+            self.stop(failure(refusal))
+
+    def end_input(self) -> None:
+        if self._input is not None:
+            self._input.end()
+
+    def stop(self, ending: Fields) -> None:
+        if not self._replay.ended:
+            self._stopped_as = self._stopped_as or ending
+            self._scope.cancel()

@@ -1,0 +1,20 @@
+"""Noticing a peer that has gone without a word."""
+
+from __future__ import annotations
+
+import trio
+from trio_websocket import ConnectionClosed, WebSocketConnection
+from wsproto.utilities import LocalProtocolError
+
+#: What using a closed connection raises. trio-websocket lets wsproto's error out when a send meets a close.
+CLOSED = (ConnectionClosed, LocalProtocolError)
+
+
+async def until_silent(socket: WebSocketConnection, interval: float, timeout: float) -> None:
+    """Return when a ping goes unanswered. The connection must then be dropped: a write may have been cut."""
+    while True:
+        await trio.sleep(interval)
+        with trio.move_on_after(timeout) as waiting:
+            await socket.ping()
+        if waiting.cancelled_caught:
+            return

@@ -1,0 +1,41 @@
+"""What one server allows."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, TypeAlias
+
+from attrs import Attribute, field, frozen
+
+from ..streams import check_positive
+
+#: What the owner may allow beyond "text in, the final answer out".
+Permission: TypeAlias = Literal["json", "messages", "events", "tree", "errors"]
+
+_MIB = 2**20
+
+
+def _count(_: object, attribute: Attribute[int], value: int) -> None:
+    check_positive(attribute.name, value, whole=True)
+
+
+def _seconds(_: object, attribute: Attribute[Any], value: float) -> None:
+    check_positive(attribute.name, value)
+
+
+@frozen(kw_only=True)
+class ServerLimits:
+    """Sizes are bytes, where a character counts as one, and times are seconds. Each holds for one server."""
+
+    frame_bytes: int = field(default=_MIB, validator=_count)
+    nesting: int = field(default=64, validator=_count)
+    runs_per_identity: int = field(default=5_000, validator=_count)
+    connections: int = field(default=10_000, validator=_count)
+    replay_bytes: int = field(default=16 * _MIB, validator=_count)
+    total_replay_bytes: int = field(default=512 * _MIB, validator=_count)
+    handshake_timeout: float = field(default=10, validator=_seconds)
+    ping_interval: float = field(default=20, validator=_seconds)
+    ping_timeout: float = field(default=20, validator=_seconds)
+    #: How long a run goes on with no client.
+    grace: float = field(default=60, validator=_seconds)
+    #: How long a run that has ended can be resumed, once it has no client.
+    retention: float = field(default=300, validator=_seconds)

@@ -1,0 +1,127 @@
+"""What every run log offers.
+
+A run has one owner, which writes its entry, and at most one reader: the newest cursor that asked for
+items. Writing never waits, since the owner bounds how far it gets ahead of its reader.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import trio
+
+from ..failures import Refusal
+from ..frames import Fields, batch, failure
+
+_BATCH_ITEMS = 1024
+
+
+class Owner(Protocol):
+    """A run, as its cursors address it. The arguments are JSON data, since it may be on another server."""
+
+    def attached(self, reader: str, sent: int, acked: int) -> None: ...
+
+    def progressed(self, reader: str, sent: int, acked: int) -> None: ...
+
+    def detached(self, reader: str) -> None: ...
+
+    def feed(self, seq: int, items: list[Any]) -> None: ...
+
+    def end_input(self) -> None: ...
+
+    def stop(self, ending: Fields) -> None: ...
+
+
+class Entry(Protocol):
+    """The owner's end of one run's log."""
+
+    def append(self, item: str) -> None: ...
+
+    def note(self, fields: Fields) -> None:
+        """Publish a frame that has no number. Only the latest of each type is kept."""
+
+    def end(self, ending: Fields) -> None: ...
+
+    def trim(self, seq: int) -> None:
+        """Drop the items up to `seq`."""
+
+    def forget(self) -> None: ...
+
+
+class Tape:
+    """The part of a run's log that is in this process: the items that follow the first `dropped`."""
+
+    def __init__(self, window: int | None) -> None:
+        self.window = window
+        self.items: list[str] = []
+        self.dropped = 0
+        self.notes: dict[str, Fields] = {}
+        self.ending: Fields | None = None
+        #: The number of the run's last item, once it has ended.
+        self.total = 0
+        #: Each is called once, at the next change.
+        self.waiting: dict[Cursor, Callable[[], None]] = {}
+
+    def changed(self) -> None:
+        waiting, self.waiting = self.waiting, {}
+        for wake in waiting.values():
+            wake()
+
+    def trim(self, seq: int) -> None:
+        if seq > self.dropped:
+            del self.items[: seq - self.dropped]
+            self.dropped = seq
+
+
+class Cursor:
+    """A place in one run's log. `position` is the number of the last item taken."""
+
+    def __init__(self, name: str, tape: Tape, position: int, owner: Owner) -> None:
+        self.name, self.tape, self.position, self.owner = name, tape, position, owner
+        #: Why this cursor can go no further, though the run may.
+        self.failure: Fields | None = None
+
+    def take(self, most: int) -> list[str]:
+        """One frame's worth of the items that are here, and `most` at most."""
+        start = self.position - self.tape.dropped
+        if start < 0:
+            self.fail("cursor_too_old")
+            return []
+        items = batch(self.tape.items[start : start + min(most, _BATCH_ITEMS)])
+        self.position += len(items)
+        return items
+
+    def fail(self, code: str) -> None:
+        self.failure = self.failure or failure(Refusal(code))
+        self.tape.changed()
+
+    def close(self) -> None:
+        self.tape.waiting.pop(self, None)
+        self.owner.detached(self.name)
+
+
+def ahead_of_the_run() -> Refusal:
+    return Refusal("bad_request", '"after" is past the last item of this run')
+
+
+class RunLog(Protocol):
+    """The methods that wait raise `Refusal`."""
+
+    @property
+    def available(self) -> bool: ...
+
+    async def run(self, retention: float, *, task_status: trio.TaskStatus[None]) -> None:
+        """Do the log's own work until cancelled. With no owner, a run is kept for `retention` seconds."""
+
+    async def create(self, key: str, owner: Owner, window: int | None) -> Entry | None:
+        """Claim `key`, or return None if it is taken."""
+
+    async def follow(self, key: str, after: int, acked: int) -> Cursor:
+        """Become the run's reader, in place of any other."""
+
+    async def watch(self, key: str) -> Cursor:
+        """A cursor that is good for the run's ending and its owner alone."""
+
+    async def flush(self, *, wholly: bool = False) -> None:
+        """Wait until calls on owners have left; `wholly`, until this server's cursors see all that it wrote."""

@@ -1,0 +1,79 @@
+"""The run log of a single server. Cursors read the owner's own tape, and call the owner directly."""
+
+from __future__ import annotations
+
+from itertools import count
+
+import trio
+
+from ..failures import Refusal
+from ..frames import Fields
+from .interface import Cursor, Entry, Owner, Tape, ahead_of_the_run
+
+
+class _Entry(Tape):
+    def __init__(self, entries: dict[str, _Entry], key: str, owner: Owner, window: int | None) -> None:
+        super().__init__(window)
+        self.owner = owner
+        self.reader: Cursor | None = None
+        self._entries, self._key = entries, key
+
+    def append(self, item: str) -> None:
+        self.items.append(item)
+        if self.waiting:
+            self.changed()
+
+    def note(self, fields: Fields) -> None:
+        self.notes[fields["type"]] = fields
+        self.changed()
+
+    def end(self, ending: Fields) -> None:
+        self.ending, self.total = ending, self.dropped + len(self.items)
+        self.changed()
+
+    def forget(self) -> None:
+        del self._entries[self._key]
+        self.trim(self.total)
+
+
+class MemoryLog:
+    """Keeps runs in this process. It is the default."""
+
+    available = True
+
+    def __init__(self) -> None:
+        self._entries: dict[str, _Entry] = {}
+        self._names = map(str, count())
+
+    async def run(self, retention: float, *, task_status: trio.TaskStatus[None]) -> None:
+        task_status.started()
+
+    async def create(self, key: str, owner: Owner, window: int | None) -> Entry | None:
+        if key in self._entries:
+            return None
+        entry = self._entries[key] = _Entry(self._entries, key, owner, window)
+        return entry
+
+    async def follow(self, key: str, after: int, acked: int) -> Cursor:
+        entry = self._find(key)
+        if after < entry.dropped:
+            raise Refusal("cursor_too_old")
+        if after > entry.dropped + len(entry.items):
+            raise ahead_of_the_run()
+        if entry.reader is not None:
+            entry.reader.fail("taken_over")
+        cursor = entry.reader = Cursor(next(self._names), entry, after, entry.owner)
+        entry.owner.attached(cursor.name, after, acked)
+        return cursor
+
+    async def watch(self, key: str) -> Cursor:
+        entry = self._find(key)
+        return Cursor(next(self._names), entry, 0, entry.owner)
+
+    async def flush(self, *, wholly: bool = False) -> None:
+        pass
+
+    def _find(self, key: str) -> _Entry:
+        if key not in self._entries:
+            raise Refusal("unknown_run")
+        return self._entries[key]

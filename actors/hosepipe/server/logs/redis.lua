@@ -1,0 +1,120 @@
+-- The run log's side of Redis. One call applies a batch of operations atomically, in order.
+--
+-- Stored format 1. Every key starts with the prefix, which holds that number, and every key expires.
+--   run:KEY     hash: owner, window, dropped, last, ending, reader, note:TYPE
+--   items:KEY   stream: the id is the number of the entry's last item; "items" is JSON values, one a line
+--   fans:KEY    set: the servers that have a cursor on the run
+--   server:ID   the lease of a server that is alive
+--   inbox:ID    stream: "key", and "call", which is a JSON call on the run's owner, or empty for "look again"
+local prefix, me, keep, lease, lost = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+
+local function alive(server) return redis.call('EXISTS', prefix .. 'server:' .. server) end
+
+local function post(server, key, call)
+  if alive(server) == 1 then
+    redis.call('XADD', prefix .. 'inbox:' .. server, '*', 'key', key, 'call', call)
+    redis.call('PEXPIRE', prefix .. 'inbox:' .. server, lease)
+  end
+end
+
+local function announce(key)
+  for _, server in ipairs(redis.call('SMEMBERS', prefix .. 'fans:' .. key)) do post(server, key, '') end
+end
+
+local function field(key, name) return redis.call('HGET', prefix .. 'run:' .. key, name) end
+local function set(key, ...) redis.call('HSET', prefix .. 'run:' .. key, ...) end
+
+local ops = {}
+
+function ops.keep(key)
+  for _, kind in ipairs({'run:', 'items:', 'fans:'}) do redis.call('PEXPIRE', prefix .. kind .. key, keep) end
+  return 1
+end
+
+function ops.lease(_, condition)
+  redis.call('PEXPIRE', prefix .. 'inbox:' .. me, lease)
+  return redis.call('SET', prefix .. 'server:' .. me, '1', 'PX', lease, condition) and 1 or 0
+end
+
+function ops.alive(server) return alive(server) end
+
+function ops.seen(_, id) return redis.call('XTRIM', prefix .. 'inbox:' .. me, 'MINID', id) end
+
+function ops.create(key, window)
+  if field(key, 'owner') then return 0 end
+  redis.call('DEL', prefix .. 'items:' .. key)
+  set(key, 'owner', me, 'window', window, 'dropped', '0', 'last', '0')
+  return ops.keep(key)
+end
+
+-- Gives 0 if the run is no longer this server's to write: it is gone, or was declared lost.
+function ops.write(key, last, items, ending, ...)
+  if field(key, 'owner') ~= me or field(key, 'ending') then return 0 end
+  if items ~= '' then redis.call('XADD', prefix .. 'items:' .. key, last .. '-0', 'items', items) end
+  set(key, 'last', last, ...)
+  if ending ~= '' then set(key, 'ending', ending) end
+  announce(key)
+  return ops.keep(key)
+end
+
+function ops.trim(key, seq)
+  if field(key, 'owner') ~= me then return 0 end
+  set(key, 'dropped', seq)
+  return redis.call('XTRIM', prefix .. 'items:' .. key, 'MINID', seq .. '-1')
+end
+
+function ops.forget(key)
+  if field(key, 'owner') ~= me then return 0 end
+  announce(key)
+  return redis.call('DEL', prefix .. 'run:' .. key, prefix .. 'items:' .. key, prefix .. 'fans:' .. key)
+end
+
+function ops.tell(key, call)
+  local owner = field(key, 'owner')
+  if owner then post(owner, key, call) end
+  return 1
+end
+
+-- The run's fields, and about a frame's worth of the entries after `after`, unless that is empty.
+function ops.read(key, after)
+  local owner = field(key, 'owner')
+  if not owner then return {{}, {}} end
+  if not field(key, 'ending') and alive(owner) == 0 then set(key, 'ending', lost) end
+  local entries, size = {}, 0
+  while after ~= '' and size < 65536 and #entries < 512 do
+    local entry = redis.call('XRANGE', prefix .. 'items:' .. key, after .. '-1', '+', 'COUNT', 1)[1]
+    if not entry then break end
+    after, size = string.match(entry[1], '%d+'), size + #entry[2][2]
+    entries[#entries + 1] = {after, entry[2][2]}
+  end
+  return {redis.call('HGETALL', prefix .. 'run:' .. key), entries}
+end
+
+function ops.watch(key)
+  if field(key, 'owner') then
+    redis.call('SADD', prefix .. 'fans:' .. key, me)
+    ops.keep(key)
+  end
+  return ops.read(key, '')
+end
+
+function ops.follow(key, after, reader, call)
+  local dropped, last = field(key, 'dropped'), field(key, 'last')
+  if not last or tonumber(after) < tonumber(dropped) or tonumber(after) > tonumber(last) then
+    return ops.read(key, '')
+  end
+  set(key, 'reader', reader)
+  announce(key)
+  ops.tell(key, call)
+  ops.watch(key)
+  return ops.read(key, after)
+end
+
+-- After the settings, each operation is its number of arguments, its name and those arguments.
+local results, at = {}, 6
+while at <= #ARGV do
+  local count = tonumber(ARGV[at])
+  results[#results + 1] = ops[ARGV[at + 1]](unpack(ARGV, at + 2, at + 1 + count))
+  at = at + 2 + count
+end
+return results

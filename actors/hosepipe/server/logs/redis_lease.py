@@ -1,0 +1,133 @@
+"""One spell of a server's membership in Redis.
+
+A server that loses Redis cannot know which writes arrived, so it never carries on: its runs and cursors
+fail, and it returns under a new name. The old name's lease runs out, which tells the other servers.
+"""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import Any
+from uuid import uuid4
+
+import trio
+
+from ..failures import Refusal
+from ..frames import dumps, failure
+from .interface import Cursor, Entry, Owner, ahead_of_the_run
+from .redis_batch import Batcher
+from .redis_run import RedisCursor, RedisEntry, run_fields
+
+_CALLS = ("attached", "progressed", "detached", "feed", "end_input", "stop")
+
+
+class Lease:
+    def __init__(self) -> None:
+        self.name = uuid4().hex
+        self.batcher = Batcher()
+        self._entries: dict[str, RedisEntry] = {}
+        self._cursors: dict[str, set[RedisCursor]] = {}
+        self._creating: dict[str, trio.Event] = {}
+        self._numbers = count()
+
+    async def create(self, key: str, owner: Owner, window: int | None) -> Entry | None:
+        if key in self._entries or key in self._creating:
+            return None
+        self._creating[key] = trio.Event()
+        try:
+            if not await self.batcher.ask("create", key, window or 0):
+                return None
+        finally:
+            self._creating.pop(key).set()
+        self._entries[key] = RedisEntry(self.batcher, key, owner, partial(self._entries.pop, key, None))
+        return self._entries[key]
+
+    async def open_cursor(self, key: str, after: int | None, acked: int) -> Cursor:
+        cursor = RedisCursor(self.batcher, key, f"{self.name}/{next(self._numbers)}", after, self._drop)
+        self._cursors.setdefault(key, set()).add(cursor)
+        try:
+            if after is None:
+                reply = await self.batcher.ask("watch", key)
+            else:
+                call = dumps(["attached", cursor.name, after, acked])
+                reply = await self.batcher.ask("follow", key, after, cursor.name, call)
+            if not (fields := run_fields(reply)):
+                raise Refusal("unknown_run")
+            if after is not None and fields.get("reader") != cursor.name:
+                raise Refusal("cursor_too_old") if after < int(fields["dropped"]) else ahead_of_the_run()
+        except Refusal:
+            self._drop(cursor)
+            raise
+        cursor.load(reply)
+        return cursor
+
+    def _drop(self, cursor: RedisCursor) -> None:
+        self._cursors[cursor.key].remove(cursor)
+        if not self._cursors[cursor.key]:
+            del self._cursors[cursor.key]
+
+    async def receive(self, key: str, call: str) -> None:
+        """Act on one note from the inbox. It may have overtaken the answer to `create`."""
+        if key in self._creating:
+            await self._creating[key].wait()
+        self._deliver(key, call)
+
+    def _deliver(self, key: str, call: str) -> None:
+        if not call:
+            for cursor in self._cursors.get(key, ()):
+                cursor.refresh()
+        elif entry := self._entries.get(key):
+            name, *arguments = json.loads(call)
+            if name == "attached":
+                entry.reader = arguments[0]
+            elif name == "detached" and entry.reader == arguments[0]:
+                entry.reader = None
+            if name in _CALLS:
+                getattr(entry.owner, name)(*arguments)
+
+    def check_peers(self) -> None:
+        """Look for dead servers among those that own this one's cursors or read its runs."""
+        peers = {cursor.server for cursors in self._cursors.values() for cursor in cursors}
+        peers |= {entry.reader.partition("/")[0] for entry in self._entries.values() if entry.reader}
+        for peer in peers - {self.name, ""}:
+            self.batcher.submit(("alive", peer), partial(self._mourn, peer))
+
+    def _mourn(self, peer: str, alive: Any) -> None:
+        if alive:
+            return
+        for cursors in self._cursors.values():
+            for cursor in cursors:
+                if cursor.server == peer and cursor.tape.ending is None:
+                    cursor.refresh()
+        for key, entry in list(self._entries.items()):
+            if entry.reader and entry.reader.startswith(peer):
+                self._deliver(key, dumps(["detached", entry.reader]))
+
+    def keep_keys(self) -> None:
+        for key in self._entries.keys() | self._cursors.keys():
+            self.batcher.submit(("keep", key))
+
+    async def flush(self) -> None:
+        with suppress(Refusal):
+            await self.batcher.ask("alive", self.name)
+
+    async def catch_up(self) -> None:
+        """Write everything, and show this server's cursors the result."""
+        while not self.batcher.closed and any(entry.unwritten for entry in self._entries.values()):
+            await self.flush()
+        for key in self._cursors:
+            self._deliver(key, "")
+        await self.flush()
+
+    def close(self) -> None:
+        self.batcher.close()
+        for entry in list(self._entries.values()):
+            entry.owner.stop(failure(Refusal("log_unavailable")))
+            if entry.reader:
+                entry.owner.detached(entry.reader)
+        for cursors in self._cursors.values():
+            for cursor in cursors:
+                cursor.fail("log_unavailable")

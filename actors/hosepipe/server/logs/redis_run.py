@@ -1,0 +1,175 @@
+"""One run in Redis, as its owner writes it and as a cursor on any server reads it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from ..failures import Refusal
+from ..frames import Fields, batch, dumps, failure
+from .interface import Cursor, Owner, Tape
+from .redis_batch import Batcher, Operation
+
+
+class RedisEntry:
+    """Gathers what the run writes while Redis is busy, and writes it in one go."""
+
+    def __init__(self, batcher: Batcher, key: str, owner: Owner, on_forget: Callable[[], object]) -> None:
+        self.owner = owner
+        #: The run's reader, whose name begins with that of its server.
+        self.reader: str | None = None
+        self._batcher, self._key, self._on_forget = batcher, key, on_forget
+        self._items: list[str] = []
+        self._notes: dict[str, str] = {}
+        self._ending = ""
+        self._last = 0
+        self._due = False
+
+    def append(self, item: str) -> None:
+        self._items.append(item)
+        if not self._due:
+            self._schedule()
+
+    def note(self, fields: Fields) -> None:
+        self._notes[f"note:{fields['type']}"] = dumps(fields)
+        self._schedule()
+
+    def end(self, ending: Fields) -> None:
+        self._ending = dumps(ending)
+        self._schedule()
+
+    def trim(self, seq: int) -> None:
+        self._batcher.submit(("trim", self._key, seq))
+
+    def forget(self) -> None:
+        self._on_forget()
+        self._batcher.submit(("forget", self._key))
+
+    @property
+    def unwritten(self) -> bool:
+        return self._due
+
+    def _schedule(self) -> None:
+        if not self._due:
+            self._due = True
+            self._batcher.submit(self._write, self._written)
+
+    def _write(self) -> Operation:
+        items = batch(self._items[:4096])
+        del self._items[: len(items)]
+        self._last += len(items)
+        notes, self._notes, self._due = self._notes, {}, False
+        if self._items:
+            self._schedule()
+        ending = "" if self._items else self._ending
+        return ("write", self._key, self._last, "\n".join(items), ending, *sum(notes.items(), ()))
+
+    def _written(self, accepted: int) -> None:
+        if not accepted:
+            self.owner.stop(failure(Refusal("log_unavailable")))
+
+
+class DistantOwner:
+    """Sends each call to the inbox of the server that owns the run."""
+
+    def __init__(self, batcher: Batcher, key: str) -> None:
+        self._batcher, self._key = batcher, key
+        self._progress: tuple[str, int, int] | None = None
+
+    def _tell(self, *call: Any) -> None:
+        self._batcher.submit(("tell", self._key, dumps(call)))
+
+    def attached(self, reader: str, sent: int, acked: int) -> None:
+        self._tell("attached", reader, sent, acked)
+
+    def progressed(self, reader: str, sent: int, acked: int) -> None:
+        if self._progress is None:
+            self._batcher.submit(self._latest_progress)
+        self._progress = (reader, sent, acked)
+
+    def _latest_progress(self) -> Operation:
+        progress, self._progress = self._progress or (), None
+        return ("tell", self._key, dumps(["progressed", *progress]))
+
+    def detached(self, reader: str) -> None:
+        self._tell("detached", reader)
+
+    def feed(self, seq: int, items: list[Any]) -> None:
+        self._tell("feed", seq, items)
+
+    def end_input(self) -> None:
+        self._tell("end_input")
+
+    def stop(self, ending: Fields) -> None:
+        self._tell("stop", ending)
+
+
+def run_fields(reply: Any) -> dict[str, str]:
+    return dict(zip(reply[0][::2], reply[0][1::2], strict=True))
+
+
+class RedisCursor(Cursor):
+    """Holds one fetch of items, and fetches again when they are taken and Redis has more."""
+
+    def __init__(
+        self,
+        batcher: Batcher,
+        key: str,
+        name: str,
+        after: int | None,
+        on_close: Callable[[RedisCursor], None],
+    ) -> None:
+        super().__init__(name, Tape(None), after or 0, DistantOwner(batcher, key))
+        self.key = key
+        #: The server that owns the run.
+        self.server = ""
+        self.tape.dropped = self.position
+        self._batcher, self._on_close, self._reads = batcher, on_close, after is not None
+        self._notes: dict[str, str] = {}
+        self._due = False
+
+    def take(self, most: int) -> list[str]:
+        items = super().take(most)
+        self.tape.trim(self.position)
+        if items and not self.tape.items and self.position < self.tape.total:
+            self.refresh()
+        return items
+
+    def refresh(self) -> None:
+        if not self._due:
+            self._due = True
+            self._batcher.submit(self._read, self.load)
+
+    def _read(self) -> Operation:
+        self._due = False
+        return ("read", self.key, self.position if self._reads and not self.tape.items else "")
+
+    def load(self, reply: Any) -> None:
+        tape, fields = self.tape, run_fields(reply)
+        if not fields:
+            return self.fail("unknown_run")
+        if self._reads and fields.get("reader") != self.name:
+            return self.fail("taken_over")
+        if self._reads and int(fields["dropped"]) > tape.dropped + len(tape.items):
+            return self.fail("cursor_too_old")
+        for last, text in reply[1]:
+            if (missing := int(last) - tape.dropped - len(tape.items)) > 0:
+                tape.items += text.split("\n")[-missing:]
+        for name, text in fields.items():
+            if name.startswith("note:") and self._notes.get(name) != text:
+                self._notes[name], tape.notes[name] = text, json.loads(text)
+        self.server, tape.window, tape.total = (
+            fields["owner"],
+            int(fields["window"]) or None,
+            int(fields["last"]),
+        )
+        if "ending" in fields:
+            tape.ending = json.loads(fields["ending"])
+        if self._reads and not tape.items and self.position < tape.total:
+            self.refresh()
+        return tape.changed()
+
+    def close(self) -> None:
+        super().close()
+        self._on_close(self)

@@ -1,0 +1,85 @@
+"""A target on a server, as an ordinary runnable."""
+
+from __future__ import annotations
+
+import ssl
+from typing import Any
+
+from attrs import evolve
+
+from ..errors import ConfigurationError
+from ..events import to_data
+from ..runs import STREAMS_IN, STREAMS_OUT, Mode, Run, Runnable
+from ..streams import Channel, Reader, actors, check_positive, drive
+from .access import check_token
+from .exchange import Exchange
+from .link import Endpoint, Link
+
+
+class Remote(Runnable[Any, Any]):
+    """Runs `target` on the server at `url`. Each call has its own connection, which ends with it.
+
+    `window` is how many items the server may send ahead of the reader. `timeout` bounds a handshake and
+    the answer to a ping. A call that loses its connection tries to resume for `reconnect_for` seconds.
+    """
+
+    kind = "remote"
+    modes = frozenset({"invoke", "stream", "collect", "transform"})
+
+    def __init__(
+        self,
+        url: str,
+        target: str,
+        *,
+        token: str | None = None,
+        name: str | None = None,
+        ssl_context: ssl.SSLContext | None = None,
+        window: int = 256,
+        timeout: float = 10,
+        reconnect_for: float = 30,
+    ) -> None:
+        super().__init__(name or target)
+        check_positive("window", window, whole=True)
+        check_positive("timeout", timeout)
+        if reconnect_for != 0:
+            check_positive("reconnect_for", reconnect_for)
+        if token is not None:
+            check_token(token)
+        self.url, self.target, self.window = url, target, window
+        self._endpoint = Endpoint.of(url, token, ssl_context, timeout, reconnect_for)
+
+    async def perform(self, run: Run, mode: Mode, source: Any, out: Any) -> Any:
+        start = {"target": self.target, "mode": mode, "window": self.window}
+        if mode not in STREAMS_IN:
+            start["input"] = source if isinstance(source, str) else to_data(source)
+        # A whole value comes as one item.
+        limits = run.limits if mode in STREAMS_OUT else evolve(run.limits, chunk_bytes=run.limits.value_bytes)
+        queue: Channel[Any] = Channel(limits, capacity=self.window, name=f"from {self._endpoint.authority}")
+        run.queues.append(queue)
+        try:
+            exchange = Exchange(queue, start)
+        except (TypeError, ValueError) as error:
+            raise ConfigurationError(f"the input of a remote run must be JSON data: {error}") from error
+        link = Link(self._endpoint, exchange)
+        async with actors(stop=True) as nursery:
+            nursery.start_soon(link.run, name=f"hosepipe link of {run.label}")
+            if mode in STREAMS_IN:
+                nursery.start_soon(_send_input, source, exchange, name=f"hosepipe input of {run.label}")
+            try:
+                if mode not in STREAMS_OUT:
+                    return await exchange.concat()
+                await drive(exchange, out, run.meter)
+            finally:
+                link.stop()
+                run.repeated_after_reconnect += exchange.repeated
+        return None
+
+
+async def _send_input(source: Reader[Any], exchange: Exchange) -> None:
+    try:
+        async for item in source:
+            await exchange.send_input(item)
+    except Exception as error:
+        exchange.fail(error)
+    else:
+        exchange.end_input()

@@ -1,0 +1,142 @@
+"""The sink that a served run writes to. It decides when the run must wait and what the log may drop.
+
+Invariants:
+- An item that its client has not acknowledged is never dropped; the run waits instead. For a run with
+  no window, sending an item acknowledges it.
+- A run whose client has acknowledged everything may always go on, so no run can starve another.
+"""
+
+from __future__ import annotations
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable
+from json.encoder import encode_basestring_ascii
+
+from trio.lowlevel import ParkingLot, checkpoint
+
+from ..streams import TURN
+from .frames import encode
+from .limits import ServerLimits
+from .logs import Entry
+
+#: How far a run may get ahead of what its connection has taken.
+AHEAD_ITEMS = 256
+_AHEAD_BYTES = 2**20
+#: What keeping an item, and a run, costs beyond the text.
+_ITEM_BYTES = 64
+_RUN_BYTES = 4096
+#: A run settles its account with the server at least this often.
+_STEP_BYTES = 16 * 1024
+
+
+class Allowance:
+    """The replay bytes of a whole server."""
+
+    def __init__(self, limits: ServerLimits) -> None:
+        self.limits = limits
+        self.used = 0
+        #: The runs that have something acknowledged to give up, oldest first.
+        self.spare: dict[Replay, None] = {}
+
+    def has_room(self) -> bool:
+        """Make room if need be, and say whether there is any."""
+        while self.used >= self.limits.total_replay_bytes:
+            if not self.spare:
+                return False
+            replay = next(iter(self.spare))
+            del self.spare[replay]
+            replay.give_up()
+        return True
+
+
+class Replay:
+    def __init__(self, entry: Entry, allowance: Allowance, on_forget: Callable[[], None]) -> None:
+        self.sent = self.acked = 0
+        self.has_reader = self.ended = False
+        self._entry, self._append = entry, entry.append
+        self._allowance, self._limit = allowance, allowance.limits.replay_bytes
+        self._on_forget = on_forget
+        self._dropped = self._charged = self._bytes = self._turn = self._settle_at = 0
+        # The bytes written up to the last dropped item, and up to each that is kept.
+        self._totals = array("Q", [0])
+        self._writers = ParkingLot()
+        self._forgotten = False
+        self._settle()
+
+    @property
+    def count(self) -> int:
+        return self._dropped + len(self._totals) - 1
+
+    def bytes_after(self, seq: int) -> int:
+        return self._bytes - self._totals[max(seq - self._dropped, 0)]
+
+    def put(self, item: object) -> bool:
+        text = encode_basestring_ascii(item) if type(item) is str else encode(item)
+        self._append(text)
+        self._bytes = total = self._bytes + len(text) + _ITEM_BYTES
+        self._totals.append(total)
+        self._turn = turn = self._turn - 1
+        return turn <= 0 or total >= self._settle_at
+
+    async def pause(self) -> None:
+        if not self._must_wait():
+            await checkpoint()
+            return
+        while self._must_wait():
+            await self._writers.park()
+
+    def _must_wait(self) -> bool:
+        self._settle()
+        if self.has_reader and (
+            self.count - self.sent >= AHEAD_ITEMS or self.bytes_after(self.sent) >= _AHEAD_BYTES
+        ):
+            return True
+        has_room = self._allowance.has_room()
+        return self.acked < self.count and (not has_room or self.bytes_after(self.acked) >= self._limit)
+
+    def progress(self, sent: int, acked: int) -> None:
+        self.sent, self.acked = sent, acked
+        if not self._forgotten:
+            self._allowance.spare[self] = None
+        if self._writers:
+            self._writers.unpark_all()
+
+    def end(self) -> None:
+        self.ended = True
+        self._settle()
+        self._allowance.has_room()
+
+    def give_up(self) -> None:
+        """The server is short of room: drop what is acknowledged, and the whole run if it is done with."""
+        if self.ended and not self.has_reader and self.acked >= self.count:
+            self.forget()
+        else:
+            self._trim(self.acked)
+            self._charge(_RUN_BYTES + self.bytes_after(0))
+
+    def forget(self) -> None:
+        if not self._forgotten:
+            self._forgotten = True
+            self._charge(0)
+            self._allowance.spare.pop(self, None)
+            self._entry.forget()
+            self._on_forget()
+
+    def _settle(self) -> None:
+        if self.bytes_after(0) > self._limit:
+            # Dropping an eighth at a time keeps the cost of moving the rest small.
+            keep_from = bisect_left(self._totals, self._bytes - self._limit * 7 // 8)
+            self._trim(min(self._dropped + keep_from, self.acked))
+        self._charge(_RUN_BYTES + self.bytes_after(0))
+        self._turn, self._settle_at = TURN, self._bytes + min(_STEP_BYTES, self._limit // 8)
+
+    def _trim(self, seq: int) -> None:
+        if seq > self._dropped:
+            del self._totals[: seq - self._dropped]
+            self._dropped = seq
+            self._entry.trim(seq)
+
+    def _charge(self, size: int) -> None:
+        self._allowance.used += size - self._charged
+        self._charged = size

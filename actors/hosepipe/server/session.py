@@ -1,0 +1,127 @@
+"""One WebSocket connection: a task that reads, a task that writes, and one that pings.
+
+Only the writer sends messages, and no run's cancellation reaches it, so a frame is never cut short.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import trio
+from trio_websocket import WebSocketConnection
+
+from ..streams import actors
+from .access import Identity
+from .failures import Refusal
+from .frames import CANCELLED, dumps, failure, frame
+from .jobs import Jobs
+from .keepalive import CLOSED, until_silent
+from .outbox import Outbox
+from .protocol import Ack, Cancel, ClientMessage, EndInput, Hello, Input, Resume, Start, parse
+
+_GOING_AWAY = 1001
+
+
+class Session:
+    def __init__(self, socket: WebSocketConnection, identity: Identity, jobs: Jobs) -> None:
+        self._socket, self._identity, self._jobs = socket, identity, jobs
+        self._outbox = Outbox()
+        self._leaving = False
+
+    async def run(self) -> None:
+        async def until_closed(work: Callable[[], Awaitable[None]]) -> None:
+            with suppress(*CLOSED):
+                await work()
+            nursery.cancel_scope.cancel()
+
+        try:
+            async with actors() as nursery:
+                nursery.start_soon(until_closed, self._write, name="hosepipe connection writer")
+                nursery.start_soon(until_closed, self._ping, name="hosepipe connection pings")
+                await until_closed(self._read)
+        finally:
+            for run in list(self._outbox.deliveries):
+                self._outbox.withdraw(run)
+
+    def leave(self) -> None:
+        """Close once the runs that have ended are delivered."""
+        self._leaving = True
+        self._outbox.idle.unpark()
+
+    async def _ping(self) -> None:
+        await until_silent(self._socket, self._jobs.limits.ping_interval, self._jobs.limits.ping_timeout)
+
+    async def _write(self) -> None:
+        outbox, send = self._outbox, self._socket.send_message
+        while True:
+            if (text := outbox.next_frame()) is not None:
+                await send(text)
+            elif self._leaving and all(one.cursor.tape.ending is None for one in outbox.deliveries.values()):
+                with trio.move_on_after(1) as closing:
+                    closing.shield = True  # The reader ends as soon as the close begins.
+                    await self._socket.aclose(_GOING_AWAY, "the server is shutting down")
+                return
+            else:
+                await outbox.idle.park()
+
+    async def _read(self) -> None:
+        while True:
+            text = await self._socket.get_message()
+            message = None
+            try:
+                message = parse(text, self._jobs.limits)
+                await self._handle(message)
+            except Refusal as refusal:
+                run = getattr(message, "run", refusal.run)
+                # An error that names a run ends it for the client, so one that is being delivered is not named.
+                run = None if run in self._outbox.deliveries else run
+                if run is not None and run not in self._outbox.ended:
+                    self._outbox.finish(run, over=False)
+                seq = message.after if isinstance(message, Resume) else 0
+                await self._outbox.reply(frame(run, failure(refusal), seq=seq))
+            del text, message
+
+    async def _handle(self, message: ClientMessage) -> None:
+        jobs, outbox = self._jobs, self._outbox
+        if isinstance(message, Hello):
+            offer = {"targets": list(jobs.targets), "allow": sorted(jobs.allow)}
+            await outbox.reply(dumps({"type": "hello", **offer, "frame_bytes": jobs.limits.frame_bytes}))
+            return
+        run = message.run
+        delivery = outbox.deliveries.get(run)
+        match message:
+            case Ack():
+                if delivery:
+                    delivery.acknowledge(message.seq)
+            case Resume():
+                await self._follow(run, message.after, message.ack, message.window)
+            case Start() | Cancel() if outbox.ended.get(run):
+                pass
+            case Input() | EndInput() if run in outbox.ended:
+                pass
+            case Start():
+                if delivery is None:
+                    await jobs.start(jobs.check(message), self._identity)
+                    await self._follow(run, 0, 0, message.window)
+            case Cancel():
+                if delivery is None:
+                    cursor = await jobs.log.watch(self._identity.key(run))
+                    delivery = outbox.deliver(run, cursor, 0, None, reads=False)
+                if not delivery.stopping:
+                    delivery.stopping = True
+                    delivery.cursor.owner.stop(CANCELLED)
+                    delivery.wake()
+            case _ if delivery is None:
+                raise Refusal("unknown_run", "start or resume a run on this connection before its input")
+            case Input() if delivery:
+                delivery.cursor.owner.feed(message.seq, message.data)
+                await jobs.log.flush()
+            case EndInput() if delivery:
+                delivery.cursor.owner.end_input()
+                await jobs.log.flush()
+
+    async def _follow(self, run: str, after: int, acked: int, window: int | None) -> None:
+        self._outbox.withdraw(run)
+        cursor = await self._jobs.log.follow(self._identity.key(run), after, acked)
+        self._outbox.deliver(run, cursor, acked, window, reads=True)

@@ -1,0 +1,85 @@
+"""The live picture of one run's actors: names, counts and times, and never a payload."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import trio
+
+from ..runs import Handler, RunInfo
+from .frames import Fields
+from .replay import AHEAD_ITEMS, Replay
+
+_INTERVAL = 0.1
+#: A graph that loops makes runs without end, so the oldest finished ones make way.
+_MAX_ACTORS = 200
+
+
+class Tree(Handler):
+    model_calls = True
+
+    def __init__(self, replay: Replay, announce: Callable[[Fields], None]) -> None:
+        self._replay, self._announce = replay, announce
+        self._actors: dict[str, RunInfo] = {}
+        self._finished: list[str] = []
+        self._began = trio.current_time()
+
+    def on_begin(self, info: RunInfo) -> None:
+        if len(self._actors) >= _MAX_ACTORS and self._finished:
+            del self._actors[self._finished.pop(0)]
+        if len(self._actors) < _MAX_ACTORS:
+            self._actors[info.run_id] = info
+
+    def on_finish(self, info: RunInfo) -> None:
+        info.state["ended"] = trio.current_time()
+        if info.run_id in self._actors:
+            self._finished.append(info.run_id)
+
+    async def keep_showing(self) -> None:
+        while True:
+            await trio.sleep(_INTERVAL)
+            if self._replay.has_reader:
+                self.show()
+
+    def show(self) -> None:
+        replay = self._replay
+        client = {
+            "name": "client",
+            "buffered": replay.count - replay.sent,
+            "capacity": AHEAD_ITEMS,
+            "bytes": replay.bytes_after(replay.sent),
+            "dropped": 0,
+            "detached": False,
+        }
+        self._announce(
+            {"type": "tree", "actors": [*map(self._describe, self._actors.values())], "client": client}
+        )
+
+    def _describe(self, info: RunInfo) -> dict[str, Any]:
+        metrics, began = info.metrics, info.started_at
+        first = metrics.time_to_first_chunk
+        return {
+            "id": info.run_id,
+            "parent": info.parent,
+            "name": info.name,
+            "kind": info.kind,
+            "role": info.role,
+            "state": info.outcome or ("waiting" if first is None else "streaming"),
+            "started": round(began - self._began, 4),
+            "elapsed": round(info.state.get("ended", trio.current_time()) - began, 4),
+            "first_chunk": None if first is None else round(first, 4),
+            "chunks": metrics.chunks,
+            "dropped": metrics.chunks_dropped,
+            "queues": [
+                {
+                    "name": name,
+                    "buffered": queue.buffered,
+                    "capacity": queue.capacity,
+                    "bytes": queue.buffered_bytes,
+                    "dropped": queue.dropped,
+                    "detached": queue.detached,
+                }
+                for name, queue in info.buffered
+            ],
+        }
