@@ -21,6 +21,8 @@ FAILED, MISUSED = 1, 2
 INTERRUPTED, OUTPUT_CLOSED = 130, 141
 
 _LONGEST_LINE = 1000
+#: For a server's error codes, the cure as it is spelled on the command line.
+_CURES = {"unauthorized": "set HOSEPIPE_TOKEN", "unknown_target": "name one with --target"}
 
 
 class OutputClosed(Exception):
@@ -36,6 +38,8 @@ def describe(error: BaseException) -> str:
     text = str(error)
     if isinstance(error, ValidationFailed):
         text = f"the answer was rejected: {text}"
+    elif isinstance(error, HosepipeError) and (cure := _CURES.get(getattr(error, "code", ""))):
+        text = f"{text}; {cure}"
     elif not (text and isinstance(error, HosepipeError)):
         text = f"{type(error).__name__}: {text}".removesuffix(": ")
     inner_paths = [note for note in getattr(error, "__notes__", ()) if "/" in note]

@@ -102,6 +102,8 @@ def run(
 def _remote(url: str, target: str | None) -> Runnable[Any, Any]:
     from ..server import Remote
 
+    if "@" in url or "?" in url:
+        raise ConfigurationError("a server's address has no password or query: put a token in HOSEPIPE_TOKEN")
     return Remote(url, target or "default", token=os.environ.get("HOSEPIPE_TOKEN") or None)
 
 
