@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import signal
 from functools import partial
 
@@ -33,7 +34,7 @@ def cancellation():
 @pytest.fixture
 async def url(nursery, cancellation):
     targets = {
-        "default": Pipe(Scripted(lambda request: f"You said {request.messages[-1].text}")),
+        "chat": Pipe(Scripted(lambda request: f"You said {request.messages[-1].text}")),
         "cut": Pipe(Scripted(["The total", ValueError("private")])),
         "endless": Pipe(Scripted(lambda request: itertools.repeat("word "), delay=0.05)),
     }
@@ -72,3 +73,13 @@ async def test_ctrl_c_cancels_the_remote_run(url, cancellation):
     assert run.returncode == 130
     with trio.fail_after(10):  # A mere disconnect would leave it running for longer.
         await cancellation.seen.wait()
+
+
+async def test_run_reaches_the_demo_that_serve_offers_with_no_option():
+    async with started("serve", "--port", "0", HOSEPIPE_TOKEN=TOKEN, HOSEPIPE_REDIS=None) as server:
+        url = re.search(r"ws://\S+", (await server.stdout.receive_some()).decode())[0]
+        ended = await hosepipe("run", url, "hi", HOSEPIPE_TOKEN=TOKEN)
+        unknown = await hosepipe("run", url, "--target", "absent", "hi", HOSEPIPE_TOKEN=TOKEN)
+        server.terminate()
+    assert ended.status == 0 and ended.out.startswith("The reader's queue fills")
+    assert "--target" in unknown.complaint

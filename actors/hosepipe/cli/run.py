@@ -49,7 +49,7 @@ def run(
     system: Annotated[str | None, Option(metavar="TEXT", help="The model's instructions.")] = None,
     max_tokens: Annotated[int | None, Option(min=1, metavar="N", help="The longest answer.")] = None,
     temperature: Annotated[float | None, Option(min=0, metavar="T", help="The model's temperature.")] = None,
-    target: Annotated[str | None, Option(metavar="NAME", help="What to run on a ws:// server.")] = None,
+    target: Annotated[str | None, Option(metavar="NAME", help="Which target, if not chat.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the events as JSON lines.")] = False,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Do not show reasoning and children.")] = False,
     stats: Annotated[bool, Option("--stats", help="Print the stream's metrics afterwards.")] = False,
@@ -104,7 +104,7 @@ def _remote(url: str, target: str | None) -> Runnable[Any, Any]:
 
     if "@" in url or "?" in url:
         raise ConfigurationError("a server's address has no password or query: put a token in HOSEPIPE_TOKEN")
-    return Remote(url, target or "default", token=os.environ.get("HOSEPIPE_TOKEN") or None)
+    return Remote(url, target or "chat", token=os.environ.get("HOSEPIPE_TOKEN") or None)
 
 
 def _read_prompt(given: str | None) -> str:
