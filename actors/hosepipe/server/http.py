@@ -17,6 +17,7 @@ _FILES = {
     "/": ("index.html", "text/html"),
     "/page.css": ("page.css", "text/css"),
     "/page.js": ("page.js", "text/javascript"),
+    "/tree.js": ("tree.js", "text/javascript"),
     "/hosepipe.js": ("hosepipe.js", "text/javascript"),
 }
 _POLICY = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"

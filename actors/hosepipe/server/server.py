@@ -40,6 +40,10 @@ class Server:
         return len(self._jobs.running)
 
     @property
+    def draining(self) -> bool:
+        return self._jobs.draining
+
+    @property
     def connections(self) -> int:
         return len(self._door.sessions)
 

@@ -31,6 +31,10 @@ class Tree(Handler):
         if len(self._actors) < _MAX_ACTORS:
             self._actors[info.run_id] = info
 
+    def on_output_item(self, info: RunInfo, _: object) -> None:
+        # A node's own metrics count its chunks only when it ends.
+        info.state["chunks"] = info.state.get("chunks", 0) + 1
+
     def on_finish(self, info: RunInfo) -> None:
         info.state["ended"] = trio.current_time()
         if info.run_id in self._actors:
@@ -69,7 +73,7 @@ class Tree(Handler):
             "started": round(began - self._began, 4),
             "elapsed": round(info.state.get("ended", trio.current_time()) - began, 4),
             "first_chunk": None if first is None else round(first, 4),
-            "chunks": metrics.chunks,
+            "chunks": max(metrics.chunks, info.state.get("chunks", 0)),
             "dropped": metrics.chunks_dropped,
             "queues": [
                 {
