@@ -38,7 +38,8 @@ FORMAT_1 = """{"version": 1, "messages": [
     {"type": "document", "data": "JQ==", "media_type": "application/pdf", "name": "document", "citations": true},
     {"type": "cache_point"}]},
   {"role": "assistant", "parts": [
-    {"type": "reasoning", "text": "hm", "signature": "sig", "redacted": "AA==", "extra": {"k": [1]}, "origin": "origin"},
+    {"type": "reasoning", "text": "hm", "signature": "sig", "redacted": "AA==",
+     "extra": {"k": [1]}, "origin": "origin"},
     {"type": "tool_call", "id": "1", "name": "f", "input": {"n": 1.5, "s": null}}]},
   {"role": "tool", "parts": [{"type": "tool_result", "call_id": "1", "content": "", "is_error": true}]}]}"""
 

@@ -55,9 +55,10 @@ class Call:
         self._value: Any = None
         self._error: Exception | None = None
 
-    async def value(self) -> Any:
+    async def value(self, out: Sink[Any] | None = None) -> Any:
+        """Wait for the whole run. In a mode that gives a stream, that goes to `out`."""
         async with actors() as nursery:
-            self._start(nursery, None, None)
+            self._start(nursery, None, out)
             try:
                 await self._done.wait()
             except BaseException:

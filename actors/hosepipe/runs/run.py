@@ -150,8 +150,8 @@ class Run:
     def _queue_totals(self) -> tuple[int, int]:
         peak, dropped = self.peak_buffered_bytes, self.chunks_dropped
         for queue in self.queues:
-            peak = max(peak, queue.peak_bytes)
-            dropped += queue.dropped
+            most, lost = queue.peak_and_dropped()
+            peak, dropped = max(peak, most), dropped + lost
         return peak, dropped
 
     def metrics(self) -> Metrics:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, 
 
 from ..errors import ConfigurationError
 from ..events import Event
-from ..streams import NO_DEFAULT, Limits, Reader
+from ..streams import NO_DEFAULT, Limits, Reader, Sink
 from .callbacks import Callback, Callbacks, HasCallbacks
 from .handlers import Handler
 from .run import Edge, Run
@@ -93,6 +93,12 @@ class Runnable(HasCallbacks, ABC, Generic[In, Out]):
     def events(self, value: In, **options: Unpack[Options]) -> AbstractAsyncContextManager[Reader[Event]]:
         """Like `stream`, but the reader gives the typed events of the whole tree, drafts included."""
         return self._call("stream", value, options).reader(events=True)
+
+    async def pour(
+        self, mode: Literal["stream", "transform"], source: Any, sink: Sink[Out], **options: Unpack[Options]
+    ) -> None:
+        """For transports: run to the end with the output going straight to `sink`, which saves a queue."""
+        await self._call(mode, source, options).value(sink)
 
     def _call(self, mode: Mode, source: Any, options: Options) -> Call:
         from . import call

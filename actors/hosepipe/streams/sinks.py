@@ -71,8 +71,11 @@ class Converted(Generic[T]):
 class Meter:
     """When a source first produced, and how many items."""
 
-    first_at: float | None = None
-    count = 0
+    __slots__ = ("count", "first_at")
+
+    def __init__(self) -> None:
+        self.first_at: float | None = None
+        self.count = 0
 
     def mark(self) -> None:
         if self.first_at is None:

@@ -1,0 +1,63 @@
+"""The items that wait for a reader, their size, and the ways to make room among them. It does no I/O."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from .concat import Joined
+
+_ITEM_OVERHEAD = 64
+
+
+class Backlog:
+    """`items` and `sizes` are parallel, and `bytes` is the sum of `sizes`. `Channel` adds and takes inline."""
+
+    __slots__ = ("bytes", "capacity", "coalesced", "dropped", "items", "max_bytes", "peak_bytes", "sizes")
+
+    def __init__(self, capacity: int, max_bytes: int) -> None:
+        self.capacity = capacity
+        self.max_bytes = max_bytes
+        self.items: deque[Any] = deque()
+        self.sizes: deque[int] = deque()
+        self.bytes = self.peak_bytes = self.dropped = self.coalesced = 0
+
+    def take(self) -> Any:
+        self.bytes -= self.sizes.popleft()
+        item = self.items.popleft()
+        return item.value() if type(item) is Joined else item
+
+    def peek(self) -> list[Any]:
+        return [item.value() if type(item) is Joined else item for item in self.items]
+
+    def full(self) -> bool:
+        return len(self.items) >= self.capacity or self.bytes >= self.max_bytes
+
+    def overflowing(self) -> bool:
+        """Whether the newest item arrived when the backlog was already full."""
+        count = len(self.items)
+        return count > self.capacity or (count > 1 and self.bytes - self.sizes[-1] >= self.max_bytes)
+
+    def drop(self, position: int) -> None:
+        self.bytes -= self.sizes[position]
+        del self.items[position], self.sizes[position]
+        self.dropped += 1
+
+    def join_newest(self) -> bool:
+        items, sizes = self.items, self.sizes
+        joined = items[-2] if type(items[-2]) is Joined else Joined(items[-2])
+        if not joined.accepts(items[-1]):
+            # It waits alone, and is charged for that, so that the byte limit bounds the count too.
+            sizes[-1] += _ITEM_OVERHEAD
+            self.bytes += _ITEM_OVERHEAD
+            return False
+        joined.add(items.pop())
+        items[-1] = joined
+        sizes.append(sizes.pop() + sizes.pop())
+        self.coalesced += 1
+        return True
+
+    def clear(self) -> None:
+        self.items.clear()
+        self.sizes.clear()
+        self.bytes = 0
