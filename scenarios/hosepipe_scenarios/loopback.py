@@ -6,8 +6,9 @@ import os
 import re
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from typing import Literal, TypeAlias
 from unittest.mock import patch
 
@@ -17,6 +18,9 @@ from attrs import Factory, define
 from .dialects import Dialect
 
 Mishap: TypeAlias = Literal["stalls", "resets", "truncates", "cuts an event", "throttles"]
+
+#: Real seconds. Closing takes about a millisecond; this only has to tell "never" from "on a busy machine".
+SOON = 5
 
 _STREAMING = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 _TOO_MANY = b"HTTP/1.1 429 Too Many Requests\r\nRetry-After: 0\r\nContent-Length: 2\r\n\r\n{}"
@@ -37,17 +41,20 @@ class Service:
     def __init__(self, dialect: Dialect) -> None:
         self.connections = 0
         self._dialect = dialect
-        self._replies: list[Reply] = []
+        self._replies: dict[int, Reply] = {}
+        self._numbers = count()
 
     def expect(self, reply: Reply) -> str:
         """Returns the prompt that is answered with `reply`."""
-        self._replies.append(reply)
-        return f"reply-{len(self._replies) - 1}-please"
+        self._replies[number := next(self._numbers)] = reply
+        return f"reply-{number}-please"
+
+    def forget(self) -> None:
+        """Drop the replies so far."""
+        self._replies.clear()
 
     async def start(self, nursery: trio.Nursery) -> str:
-        listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
-        await nursery.start(trio.serve_listeners, self._converse, listeners)
-        return f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}"
+        return f"http://127.0.0.1:{await listen(nursery, self._converse)}"
 
     async def _converse(self, stream: trio.SocketStream) -> None:
         self.connections += 1
@@ -69,7 +76,7 @@ class Service:
         async for data in stream:
             received += data
             if number := re.search(rb"reply-(\d+)-please", received):
-                return self._replies[int(number[1])]
+                return self._replies.get(int(number[1]))
         return None
 
     async def _answer(self, stream: trio.SocketStream, reply: Reply) -> bool:
@@ -100,6 +107,21 @@ class Service:
 
 def _chunk(data: bytes) -> bytes:
     return b"%x\r\n%s\r\n" % (len(data), data)
+
+
+async def listen(nursery: trio.Nursery, serve: Callable[[trio.SocketStream], Awaitable[None]]) -> int:
+    """Returns the port, on the loopback interface."""
+    listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    await nursery.start(trio.serve_listeners, serve, listeners)
+    return int(listeners[0].socket.getsockname()[1])
+
+
+async def until(condition: Callable[[], object]) -> bool:
+    """Whether `condition` comes true soon."""
+    with trio.move_on_after(SOON):
+        while not condition():
+            await trio.sleep(0.005)
+    return bool(condition())
 
 
 def reset(stream: trio.SocketStream) -> None:

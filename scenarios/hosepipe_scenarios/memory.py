@@ -60,7 +60,8 @@ class _Ledger(Handler):
         """The innermost of those that hold the most, since a graph holds all that its nodes do."""
         most = max(self.held.values(), default=0)
         holders = [path for path, held in self.held.items() if held > most / 2]
-        return "/".join(max(holders, key=len, default=["the subject"]))
+        innermost = max(holders, key=len, default=("the subject",))
+        return "/".join(innermost)
 
 
 def _flood(setup: Setup, at: int) -> _Flood:

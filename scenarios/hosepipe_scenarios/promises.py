@@ -6,20 +6,18 @@ A disturbed trial is compared with a `whole` one: the same setup, left alone.
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from hosepipe.events import Output, TextDelta
 from hosepipe.streams import concat
 
 from .trial import Trial
+from .verdicts import Broken
+from .witness import Story
 
 #: Virtual seconds. Shielded tools and `on_cancel` hooks may take some, but not this many.
 LONGEST_STOP = 60.0
-
-
-class Broken(AssertionError):
-    """A subject broke a promise."""
 
 
 def require(condition: object, otherwise: str) -> None:
@@ -89,8 +87,9 @@ def _outliving(trial: Trial) -> Iterator[str]:
     for survivor in trial.survivors:
         yield f"outlived its run: {survivor}"
     if trial.stopped_at is not None and (took := trial.returned_at - trial.stopped_at) > LONGEST_STOP:
-        late = [one.name for one in trial.witness.ended if one.ended_at > trial.stopped_at + LONGEST_STOP]
-        yield f"slow to stop: the call took {took:g} s to return" + (f", held by {late[0]}" if late else "")
+        too_late = trial.stopped_at + LONGEST_STOP
+        late = _first_cause(story for story in trial.witness.stories if story.ended_at > too_late)
+        yield f"slow to stop: the call took {took:g} s to return" + (f", held by {late.name}" if late else "")
 
 
 def _outcomes(trial: Trial) -> Iterator[str]:
@@ -133,16 +132,35 @@ def _swallowing(trial: Trial, whole: Trial) -> Iterator[str]:
     """After a stop, a run may still finish, but only with all that it would have given anyway."""
     if trial.stopped_at is None or trial.control.faulted or not whole.repeatable:
         return
-    for story in trial.witness.ended:
+    if story := _first_cause(one for one in _changed(trial, whole) if _always_finishes(one, whole)):
+        yield (
+            f"swallowed a cancellation: {story.name} was stopped, but ended as if it had finished, "
+            f"with {brief(joined(story.outputs))}"
+        )
+
+
+def _twins(story: Story, whole: Trial) -> list[Story]:
+    return [one for one in whole.witness.stories if one.info.path == story.info.path]
+
+
+def _always_finishes(story: Story, whole: Trial) -> bool:
+    return all(twin.endings == ["finished"] for twin in _twins(story, whole))
+
+
+def _changed(trial: Trial, whole: Trial) -> Iterator[Story]:
+    """The runs that finished with an output that they do not give when left alone."""
+    for story in trial.witness.stories:
         if story.endings == ["finished"]:
-            twins = [one for one in whole.witness.stories if one.info.path == story.info.path]
-            outputs = [joined(twin.outputs) for twin in twins]
-            if joined(story.outputs) not in outputs and all(twin.endings == ["finished"] for twin in twins):
-                yield (
-                    f"swallowed a cancellation: {story.name} was stopped, but ended as if it had finished, "
-                    f"with {brief(joined(story.outputs))}"
-                )
-                return
+            usual = [joined(twin.outputs) for twin in _twins(story, whole)]
+            if usual and joined(story.outputs) not in usual:
+                yield story
+
+
+def _first_cause(suspects: Iterable[Story]) -> Story | None:
+    """Trouble spreads outwards and downstream, so blame the earliest of those that have no suspect inside."""
+    stories = list(suspects)
+    around = {story.info.path[:length] for story in stories for length in range(len(story.info.path))}
+    return next((story for story in stories if story.info.path not in around), None)
 
 
 def _losses(trial: Trial, whole: Trial) -> Iterator[str]:
@@ -175,9 +193,5 @@ def _repeats(got: Any, wanted: Any) -> bool:
 
 
 def _culprit(trial: Trial, whole: Trial) -> str:
-    """The first run to finish with an output that it does not give when left alone."""
-    for story in trial.witness.ended:
-        usual = [joined(one.outputs) for one in whole.witness.stories if one.info.path == story.info.path]
-        if story.endings == ["finished"] and usual and joined(story.outputs) not in usual:
-            return story.name
-    return "the subject"
+    story = _first_cause(_changed(trial, whole))
+    return story.name if story else "the subject"

@@ -13,8 +13,13 @@ from .model import SECRET, ScenarioModel
 from .subject import Subject
 
 
-def pipe(model: ScenarioModel) -> Subject:
-    """A guarded pipe."""
+def pipe(model: ScenarioModel) -> Pipe:
+    """One model call, passed straight through."""
+    return Pipe(model, "answer")
+
+
+def guarded(model: ScenarioModel) -> Subject:
+    """A pipe whose guard holds text back."""
     return Subject(Pipe(model, "answer", guards=[redact(EMAIL)]), secrets=[SECRET])
 
 

@@ -14,13 +14,18 @@ from attrs import frozen
 from hosepipe import ConfigurationError
 
 from . import subjects
-from .promises import Broken
 from .subject import Factory
 from .trial import Setup
-from .verdicts import Scenario, Verdict, explain_failures
+from .verdicts import Broken, Scenario, Verdict, explain_failures
 
-#: Each suite's module. They are imported on demand, since the last two need the providers and the server.
-SUITES = {"failures": "failures", "cancellation": "sweeps", "slow": "slow", "wire": "wire"}
+# Each suite's modules. They are imported on demand, since some need the providers and the server.
+_MODULES = {
+    "failures": ["failures"],
+    "cancellation": ["sweeps"],
+    "slow": ["slow", "slow_clients"],
+    "wire": ["wire", "drops"],
+}
+SUITES = tuple(_MODULES)
 
 _ON_EVERY_SUBJECT = ("failures", "cancellation")
 
@@ -68,10 +73,11 @@ def plan(
         )
     jobs = []
     for suite in chosen:
-        built_in: list[Factory] = [subjects.pipe, subjects.tree, subjects.graph]
+        built_in: list[Factory] = [subjects.pipe, subjects.guarded, subjects.tree, subjects.graph]
         for one in [factory] if factory else built_in if suite in _ON_EVERY_SUBJECT else built_in[:1]:
             name = target or f"{one.__module__}:{getattr(one, '__qualname__', 'factory')}"
-            scenarios = import_module(f".{SUITES[suite]}", __package__).SCENARIOS
+            modules = [import_module(f".{module}", __package__) for module in _MODULES[suite]]
+            scenarios = [scenario for module in modules for scenario in module.SCENARIOS]
             jobs += [
                 Job(suite, each, one, name, seed) for each in scenarios if only.lower() in each.name.lower()
             ]

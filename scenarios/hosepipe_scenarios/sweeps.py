@@ -9,9 +9,9 @@ from typing import Literal
 from hosepipe import Limits
 
 from .model import Fault, Pace
-from .promises import Broken, brief, describe, joined, require, verify
+from .promises import brief, describe, joined, require, verify
 from .trial import Mode, Setup, Trial
-from .verdicts import Figures, Scenario
+from .verdicts import Broken, Figures, Scenario
 
 #: A model that never waits, into queues of one item and a slow consumer: every task blocks as it sends.
 _CONGESTED = {"pace": Pace(delay=0), "reading_time": 0.01, "limits": Limits(capacity=1)}

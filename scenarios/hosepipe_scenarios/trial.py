@@ -16,6 +16,7 @@ from .census import Census
 from .lab import Lab
 from .model import Control, Fault, Pace, ScenarioModel
 from .subject import Factory, Subject, build
+from .verdicts import Broken
 from .witness import Witness
 
 Mode: TypeAlias = Literal["invoke", "stream", "collect", "transform", "events"]
@@ -181,3 +182,18 @@ async def _in_pieces(prompt: Any) -> AsyncIterator[Any]:
         await trio.lowlevel.checkpoint()
         prompt = prompt[len(prompt) // 2 :]
     yield prompt
+
+
+def in_real_time(lab: Lab, main: Callable[[], Awaitable[None]]) -> None:
+    """Run `main`, whose trials share `lab`, and see that together they leave nothing behind."""
+    census = Census()
+    survivors: list[str] = []
+
+    async def counted() -> None:
+        with census.taking():
+            await main()
+            survivors.extend(census.survivors())
+
+    lab.run(counted, census.generators)
+    if lab.stuck or survivors:
+        raise Broken(lab.stuck or "\n".join(f"outlived its run: {one}" for one in survivors[:6]))

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 Figures: TypeAlias = dict[str, Any]
 
 
+class Broken(AssertionError):
+    """A subject broke a promise."""
+
+
 @frozen
 class Scenario:
     """`play` returns its figures, or raises `Broken`."""

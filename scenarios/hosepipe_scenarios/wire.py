@@ -10,19 +10,16 @@ import trio
 
 from hosepipe import Message, Pipe, StreamTimeout
 from hosepipe.models import Delta, Provider, Request
+from hosepipe.streams import actors
 
-from .census import Census
 from .dialects import DIALECTS, Dialect
 from .lab import Lab
-from .loopback import Mishap, Reply, Service, no_real_account
+from .loopback import Mishap, Reply, Service, no_real_account, until
 from .model import Pace
-from .promises import Broken, require, verify
+from .promises import require, verify
 from .sweeps import undisturbed
-from .trial import Setup, Trial
+from .trial import Setup, Trial, in_real_time
 from .verdicts import Figures, Scenario
-
-#: Real seconds. Closing takes about a millisecond; this only has to tell "never" from "on a busy machine".
-_SOON = 5
 
 
 class _Case:
@@ -62,10 +59,9 @@ class _Case:
 
 
 async def _left_open(reply: Reply) -> list[str]:
-    with trio.move_on_after(_SOON):
-        await reply.hung_up.wait()
-        return []
-    return ["the connection to the stalled service is still open"]
+    return (
+        [] if await until(reply.hung_up.is_set) else ["the connection to the stalled service is still open"]
+    )
 
 
 async def _times_out(service: Service, provider: Provider, at: int) -> list[str]:
@@ -83,7 +79,7 @@ async def _times_out(service: Service, provider: Provider, at: int) -> list[str]
 def _mishaps(dialect: Dialect, setup: Setup) -> Figures:
     setup = setup.but(pace=Pace(0, longest=24))
     whole = undisturbed(setup)
-    lab, census, service = Lab(setup.seed, real_time=True), Census(), Service(dialect)
+    lab, service = Lab(setup.seed, real_time=True), Service(dialect)
     cases: list[_Case] = []
     findings: list[str] = []
 
@@ -104,21 +100,14 @@ def _mishaps(dialect: Dialect, setup: Setup) -> Figures:
                 findings.extend(await _times_out(service, provider, at))
 
     async def main() -> None:
-        async with trio.open_nursery() as nursery:
-            provider = dialect.connect(await service.start(nursery))
-            with census.taking():
-                async with provider:
-                    await disturb(provider)
-                with trio.move_on_after(_SOON):
-                    while service.connections:
-                        await trio.sleep(0.005)
-                findings.extend(census.survivors())
-            nursery.cancel_scope.cancel()
+        async with actors(stop=True) as nursery:
+            async with dialect.connect(await service.start(nursery)) as provider:
+                await disturb(provider)
+            if not await until(lambda: not service.connections):
+                findings.append(f"{service.connections} connections outlived the provider's `async with`")
 
     with no_real_account():
-        lab.run(main, census.generators)
-    if lab.stuck:
-        raise Broken(lab.stuck)
+        in_real_time(lab, main)
     for case in cases:
         verify(case.trial, whole, case.when)
     require(not findings, "\n".join(findings[:6]))

@@ -33,8 +33,6 @@ class Witness(Handler):
 
     def __init__(self) -> None:
         self.stories: list[Story] = []
-        #: The same stories, in the order in which they ended.
-        self.ended: list[Story] = []
         self._heard: dict[tuple[str, str, object], list[str]] = defaultdict(list)
 
     def hear(self, chunk: Chunk) -> None:
@@ -88,4 +86,3 @@ class Witness(Handler):
         story = self._story(info)
         story.finishes += 1
         story.ended_at = trio.current_time()
-        self.ended.append(story)

@@ -6,6 +6,7 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
+from math import inf
 
 import trio
 
@@ -81,6 +82,17 @@ class Sleeper(Handler):
         await trio.sleep_forever()
 
     on_start_stream = on_end = on_error = on_end_stream
+
+
+class Clog(Handler):
+    """Holds the run up for a long time, which a stop must not wait out."""
+
+    capacity, patience = 1, 20
+
+    async def on_end_stream(self, info, reader):
+        await trio.sleep_forever()
+
+    on_start_stream = on_end_stream
 
 
 class Builder:
@@ -194,7 +206,7 @@ class Builder:
 
         runnable.streaming_callbacks(
             *self.random.sample([slow, failing, hanging, fickle, len], self.random.randint(1, 3)),
-            patience=0.1,
+            patience=self.random.choice([0.1, 20]),
             concurrent=self.chance(0.5),
             overflow=self.random.choice(["block", "block", "drop_oldest", "coalesce", "detach"]),
             capacity=self.random.choice([1, None]),
@@ -218,7 +230,7 @@ class Builder:
             return await chunks.concat()
 
         async def in_scope(chunks):
-            with trio.move_on_after(1000):
+            with trio.move_on_after(50_000):
                 async for chunk in chunks:
                     yield chunk
 
@@ -275,8 +287,8 @@ class Builder:
 
         async def polling(chunks):
             # Its reads are cancelled again and again, and so are its sends.
-            while True:
-                with trio.move_on_after(0.005):
+            for attempt in count():
+                with trio.move_on_after(0.005 if attempt < 20 else inf):
                     chunk = await anext(chunks, None)
                     if chunk is None:
                         return
@@ -302,7 +314,7 @@ class Builder:
     def caller(self, depth):
         """A node whose own code calls another runnable."""
         inner = self.any(depth - 1)
-        handlers = [kind() for kind in (Dawdler, Quitter, Sleeper) if self.chance(0.3)]
+        handlers = [kind() for kind in (Dawdler, Quitter, Sleeper, Clog) if self.chance(0.3)]
         options = {"handlers": handlers, "callbacks": [len] if self.chance(0.3) else []}
 
         async def inside_stream(text):
@@ -311,7 +323,7 @@ class Builder:
                     yield chunk
 
         async def inside_transform(chunks):
-            with trio.fail_after(1000):
+            with trio.fail_after(50_000):
                 async with inner.transform(chunks, **options) as reader:
                     async for chunk in reader:
                         yield chunk

@@ -13,11 +13,14 @@ from itertools import count
 from hosepipe import GuardRejected, LimitExceeded, Limits, ProviderError, ValidationFailed
 from hosepipe_scenarios import sweeps
 from hosepipe_scenarios.model import Pace, ScenarioModel
-from hosepipe_scenarios.promises import Broken, brief, joined, require
+from hosepipe_scenarios.promises import brief, joined, require
 from hosepipe_scenarios.trial import Setup
+from hosepipe_scenarios.verdicts import Broken
 
 from .generated import Builder, Planned
 
+#: Two shielded tools, one inside the other, may each take two seconds.
+_LONGEST_STOP = 4.5
 _PLANNED = (Planned, ProviderError, ValidationFailed, GuardRejected, LimitExceeded)
 _PLANNED_LOG = re.compile(
     r"Planned|ProviderError|StreamTruncated|SlowConsumer|ValidationFailed|GuardRejected|LimitExceeded"
@@ -27,6 +30,12 @@ _PLANNED_LOG = re.compile(
 def _no_surprises(trial):
     """Every error here has a known source, so any other is the engine's own."""
     error = trial.error
+    if trial.stopped_at is not None:
+        took = trial.returned_at - trial.stopped_at
+        require(
+            took < _LONGEST_STOP,
+            f"a stop at {trial.stopped_at:g} s took {took:g} s, in {trial.setup.mode} mode",
+        )
     unplanned = error and BaseExceptionGroup("", [error]).split(_PLANNED)[1]
     require(not unplanned, f"an unplanned error: {error and ''.join(traceback.format_exception(error))}")
     for line in trial.lab.logged:

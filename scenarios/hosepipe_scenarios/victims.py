@@ -1,0 +1,95 @@
+"""A bad reader, and what it may expect from each overflow policy."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import trio
+
+from hosepipe import Reader, SlowConsumer
+from hosepipe.streams import Overflow, Statistics, size_of
+
+from .promises import brief, is_prefix, joined, require
+from .verdicts import Figures
+
+HABITS = ("slow", "stalled", "bursty", "failing")
+CAPACITY = 4
+_ITEM_OVERHEAD = 64
+
+
+class _ReaderFailed(Exception):
+    """What a failing reader raises."""
+
+
+class Victim:
+    """It keeps an account of what it was `sent` and what it `got`. `tempo` scales its pauses."""
+
+    def __init__(self, habit: str, policy: Overflow, tempo: float = 1) -> None:
+        self.habit, self.policy = habit, policy
+        self.when = f"with a {habit} reader under {policy!r}"
+        self.sent: list[Any] = []
+        self.got: list[Any] = []
+        #: Whether it was told that it had been detached.
+        self.told = False
+        self.statistics = Statistics()
+        self.stall: Callable[[], Awaitable[None]] = lambda: trio.sleep(1000)
+        self._tempo = tempo
+
+    async def take(self, item: Any) -> None:
+        self.got.append(item)
+        match self.habit, len(self.got):
+            case "slow", _:
+                await trio.sleep(0.25 * self._tempo)
+            case "stalled", 2:
+                await self.stall()
+            case "bursty", count if count % 16 == 2:
+                await trio.sleep(0.1 * self._tempo)
+            case "failing", 3:
+                raise _ReaderFailed
+
+    async def read(self, reader: Reader[Any]) -> None:
+        try:
+            async with reader:
+                async for item in reader:
+                    await self.take(item)
+        except SlowConsumer:
+            self.told = True
+        finally:
+            self.statistics = reader.statistics()
+
+    async def read_quietly(self, reader: Reader[Any]) -> None:
+        with suppress(_ReaderFailed):
+            await self.read(reader)
+
+    def check(self, gives_up: bool) -> None:
+        got, sent, counts = self.got, self.sent, self.statistics
+        seen = f"{self.when}, it got {brief(joined(got))} of {brief(joined(sent))}"
+        if self.policy.startswith("drop"):
+            remaining = iter(sent)
+            require(all(item in remaining for item in got), f"chunks were changed or out of order: {seen}")
+            accounted = len(got) + counts.dropped == len(sent)
+        else:
+            require(is_prefix(joined(got), joined(sent)), f"a chunk is missing from the middle: {seen}")
+            accounted = joined(got) == joined(sent)
+        require(accounted or self.told or gives_up, f"chunks were lost in silence: {seen}, with {counts}")
+        may_detach = self.policy == "detach" or self.habit == "stalled"
+        require(may_detach or not self.told, f"a reader that made progress was detached: {seen}")
+        sizes = sorted(map(size_of, sent))
+        most = (
+            sum(sizes) + _ITEM_OVERHEAD * len(sizes)
+            if self.policy == "coalesce"
+            else sum(sizes[-CAPACITY - 1 :])
+        )
+        require(counts.peak_buffered_bytes <= most, f"{self.when}, its queue outgrew its limit: {counts}")
+
+    def figures(self, others_delayed: float) -> Figures:
+        return {
+            "policy": self.policy,
+            "reader": self.habit,
+            "peak_buffered_bytes": self.statistics.peak_buffered_bytes,
+            "dropped": self.statistics.dropped,
+            "detached": self.told,
+            "others_delayed_s": others_delayed,
+        }

@@ -1,0 +1,158 @@
+"""Mixed traffic on real sockets, in one process: `python -m scenarios.stress.soak --minutes 10`.
+
+Between rounds, when nothing runs, it counts memory, objects, tasks and descriptors. It needs Linux's /proc.
+"""
+
+import argparse
+import gc
+import json
+import logging
+import os
+import random
+import sys
+from collections import Counter
+from contextlib import AsyncExitStack
+from pathlib import Path
+from statistics import median
+from typing import get_args
+
+import trio
+
+from hosepipe import EMAIL, HosepipeError, Pipe, Pipeline, node, redact, sentences
+from hosepipe.server import Remote, ServerLimits
+from hosepipe_scenarios import ANSWER, SECRET, ScenarioModel
+from hosepipe_scenarios.dialects import DIALECTS
+from hosepipe_scenarios.loopback import Mishap, Reply, Service, no_real_account, until
+from hosepipe_scenarios.model import Control, Pace
+from hosepipe_scenarios.proxy import Proxy
+from hosepipe_scenarios.served import serving
+
+from .generated import Builder, Dawdler, Planned
+
+_WORKERS = 16
+_PIECES = [ANSWER[start : start + 5] for start in range(0, len(ANSWER), 5)]
+_GUARDED = ANSWER.replace(SECRET, "[redacted]")
+#: How much each count may grow, from the second quarter of the soak to the last.
+_SLACK = {"rss_mib": 3, "objects": 2000, "tasks": 0, "descriptors": 0}
+
+
+class Traffic:
+    """The pipes, the providers and the server last for the whole soak, as they would in a service."""
+
+    def __init__(self, services, pipes, server):
+        self.counts = Counter()
+        self._services, self._pipes, self._server = services, pipes, server
+        self._random = random.Random(0)
+
+    async def work(self, until_time):
+        while trio.current_time() < until_time:
+            kind = self._random.choice([self._direct, self._remote, self._generated])
+            outcome = "cancelled"
+            with trio.move_on_after(self._random.choice([5, 5, self._random.uniform(0, 0.05)])):
+                try:
+                    outcome = await kind()
+                except* (HosepipeError, Planned):
+                    outcome = "failed"
+            self.counts[outcome] += 1
+            await trio.sleep(self._random.uniform(0, 0.3))
+
+    def _prompt(self):
+        which = self._random.choice(list(self._pipes))
+        mishap = self._random.choice([*get_args(Mishap), *[None] * 15])
+        return which, self._services[which].expect(
+            Reply(_PIECES, mishap, self._random.randrange(len(_PIECES)))
+        )
+
+    async def _read(self, runnable, prompt, expected=None):
+        text, leave_at = "", self._random.choice([None, None, None, 1])
+        async with runnable.stream(prompt, handlers=[Dawdler()], callbacks=[len]) as reader:
+            async for chunk in reader:
+                text += str(chunk)
+                assert expected is None or expected.startswith(text), text
+                if leave_at:
+                    return "left early"
+        assert expected in (None, text), text
+        return "finished"
+
+    async def _direct(self):
+        which, prompt = self._prompt()
+        return await self._read(self._pipes[which], prompt, _GUARDED)
+
+    async def _remote(self):
+        which, prompt = self._prompt()
+        proxy = Proxy(self._server.port, self._random.choice([None, self._random.randrange(8)]))
+        async with trio.open_nursery() as nursery:
+            outcome = await self._read(Remote(await proxy.start(nursery), which, window=2), prompt, _GUARDED)
+            nursery.cancel_scope.cancel()
+        return outcome
+
+    async def _generated(self):
+        model = ScenarioModel(Control(pace=Pace(0.001)))
+        subject = Builder(self._random.randrange(100), model).subject()
+        return await self._read(subject.runnable, subject.prompt)
+
+
+def _sample():
+    gc.collect()
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return {
+        "rss_mib": round(pages * os.sysconf("SC_PAGE_SIZE") / 2**20, 1),
+        "objects": len(gc.get_objects()),
+        "tasks": trio.lowlevel.current_statistics().tasks_living,
+        "descriptors": len(os.listdir("/proc/self/fd")),
+    }
+
+
+async def soak(rounds, seconds):
+    """Returns the counts after each round, and how the calls ended."""
+    samples = []
+    async with AsyncExitStack() as stack:
+        nursery = await stack.enter_async_context(trio.open_nursery())
+        stack.callback(nursery.cancel_scope.cancel)
+        services = {dialect.name: Service(dialect) for dialect in DIALECTS}
+        providers = {one.name: one.connect(await services[one.name].start(nursery)) for one in DIALECTS}
+        pipes = {
+            name: Pipeline(
+                Pipe(provider, guards=[redact(EMAIL)], idle_timeout=0.5, first_chunk_timeout=0.5, retries=1),
+                sentences(),
+                node(transform=lambda chunks: chunks),
+            ).streaming_callbacks(len)
+            for name, provider in providers.items()
+        }
+        server, _ = await stack.enter_async_context(serving(pipes, ServerLimits(grace=0.3, retention=0.3)))
+        traffic = Traffic(services, pipes, server)
+        for _ in range(rounds):
+            async with AsyncExitStack() as pools:
+                for provider in providers.values():
+                    await pools.enter_async_context(provider)
+                async with trio.open_nursery() as workers:
+                    for _ in range(_WORKERS):
+                        workers.start_soon(traffic.work, trio.current_time() + seconds)
+                await until(lambda: not (server.runs or server.connections or server.replay_bytes))
+            await until(lambda: not any(service.connections for service in services.values()))
+            for service in services.values():
+                service.forget()
+            await trio.sleep(0.05)
+            samples.append(_sample())
+            print(json.dumps({"calls": traffic.counts.total(), **samples[-1]}), file=sys.stderr, flush=True)
+    return samples, traffic.counts
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=10, help="of traffic, in 20 rounds")
+    minutes = parser.parse_args().minutes
+    logging.getLogger("hosepipe").setLevel(logging.CRITICAL + 1)  # Failures are part of the traffic.
+    with no_real_account():
+        samples, counts = trio.run(soak, 20, minutes * 3)
+    grown = []
+    print(f"{counts.total()} calls: {dict(counts)}")
+    for name, slack in _SLACK.items():
+        early, late = (median(sample[name] for sample in part) for part in (samples[5:10], samples[15:]))
+        print(f"{name}: {early} in the second quarter, {late} in the last")
+        grown += [name] * (late - early > slack)
+    return f"these grew: {', '.join(grown)}" if grown else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,167 @@
+"""Sound subjects pass, whatever they are made of."""
+
+import datetime
+import enum
+import os
+import time
+from dataclasses import dataclass
+from itertools import count
+
+import pytest
+
+from hosepipe import (
+    EMAIL,
+    END,
+    START,
+    ConfigurationError,
+    Graph,
+    Message,
+    Pipe,
+    Pipeline,
+    ProviderError,
+    current_run,
+    node,
+    redact,
+)
+from hosepipe_providers import OpenAIChat
+from hosepipe_scenarios import SECRET, SUITES, Subject, check, run_suites
+
+VIRTUAL = ["failures", "cancellation"]
+
+
+class Soil(enum.Enum):
+    CLAY = "clay"
+    SAND = "sand"
+
+
+@dataclass
+class Bed:
+    name: str
+    soil: Soil
+    sown: datetime.date
+    rows: list[int]
+    beside: "Bed | None" = None
+
+
+@pytest.mark.parametrize("suite", SUITES)
+async def test_the_built_in_subjects_pass(suite):
+    verdicts = await check(suites=[suite])
+    assert all(verdict.figures["trials"] for verdict in verdicts)
+
+
+async def test_the_sweep_stops_at_every_step_and_finds_each_kind_of_ending():
+    (cancelled,) = await check(Pipe, only="cancelled at each step")
+    (retried,) = await check(Pipe, only="retried after partial")
+    assert cancelled.figures["trials"] > 100
+    assert retried.figures == {"trials": 2, "recovered": 1}
+
+
+async def test_slow_readers_meet_their_policies():
+    (verdict,) = await check(Pipe, only="as a copy")
+    cases = {(case["policy"], case["reader"]): case for case in verdict.figures["cases"]}
+    assert len(cases) == 20
+    assert cases["block", "stalled"]["others_delayed_s"] == pytest.approx(30, abs=1)
+    for habit in ("slow", "stalled", "bursty"):
+        assert cases["block", habit]["dropped"] == 0
+        assert cases["drop_oldest", habit]["dropped"] > 0 == cases["drop_oldest", habit]["others_delayed_s"]
+        assert cases["detach", habit]["detached"]
+
+
+async def test_the_model_fills_a_schema_and_judges_a_draft():
+    def make(model):
+        pipe = Pipe(model, output=Bed, validator=Pipe(model), guards=[redact(EMAIL)])
+        return Subject(pipe, [Message("user", "Plan a bed.")], secrets=SECRET)
+
+    assert await check(make, VIRTUAL)
+
+
+async def test_a_sync_tool_is_waited_for_in_real_time():
+    beds = []
+
+    def dig(bed: Bed) -> str:
+        time.sleep(0.002)
+        beds.append(bed)
+        return "dug"
+
+    await check(lambda model: Pipe(model, tools=[dig]), only="consumer leaves")
+    assert beds[0].soil is Soil.CLAY
+
+
+async def test_a_graph_gets_its_prompt_and_context():
+    def make(model):
+        graph = Graph().add_node("ask", lambda order: f"{current_run().context} wants {order['what']}")
+        graph.add_node("answer", Pipe(model))
+        graph.add_edge(START, "ask").add_edge("ask", "answer").add_edge("answer", END)
+        return Subject(graph, {"what": "rain"}, context="Ada")
+
+    assert await check(make, VIRTUAL)
+    assert await check(make, only="and resumes")
+
+
+async def test_a_subject_with_no_model_passes():
+    assert await check(lambda model: node(stream=str.split), [*VIRTUAL, "slow"])
+
+
+async def test_a_deliberate_stand_in_for_a_failed_answer_must_be_declared():
+    def make(model):
+        async def polite(prompt):
+            try:
+                return await Pipe(model).invoke(prompt)
+            except ProviderError:
+                return "Sorry."
+
+        return node(invoke=polite)
+
+    with pytest.raises(AssertionError, match="changed the answer: the node 'polite'"):
+        await check(make, only="provider fails")
+    assert await check(lambda model: Subject(make(model), substitutes=True), VIRTUAL)
+
+
+async def test_an_answer_that_varies_is_reported_and_not_compared():
+    numbers = count()
+    verdicts = await check(
+        lambda model: Pipeline(Pipe(model), lambda text: f"{next(numbers)} {text}"), VIRTUAL
+    )
+    assert [verdict.scenario for verdict in verdicts if "skipped" in verdict.figures] == ["the modes agree"]
+
+
+async def test_a_subject_that_needs_other_words_is_told_how_to_get_them():
+    def make(model):
+        return Pipe(model, validator=lambda text: "Paris" in text)
+
+    with pytest.raises(AssertionError, match=r"(?s)ValidationFailed.*model\.saying"):
+        await check(make, only="the modes agree")
+    assert await check(lambda model: make(model.saying("It is Paris.")), only="the modes agree")
+
+
+async def test_a_real_model_is_refused_before_it_is_called():
+    class Spy(OpenAIChat):
+        async def _send(self, client, request):
+            raise AssertionError("the request was sent")
+
+    with pytest.raises(ConfigurationError, match="'pipe/reasoning' uses the real model 'costly'"):
+        await run_suites(
+            lambda model: Pipe(model, reasoning=Pipe(Spy("costly", "http://127.0.0.1:9", "dummy")))
+        )
+
+
+async def test_the_wire_suite_ignores_and_restores_the_users_settings(monkeypatch):
+    monkeypatch.setenv("AWS_PROFILE", "missing")
+    monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:9")
+    before = dict(os.environ)
+    assert await check(Pipe, only="Bedrock Invoke")
+    assert dict(os.environ) == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"suites": ["cancel"]}, "no suite 'cancel'; the suites are failures"),
+        ({"only": "nothing like this"}, "no scenario"),
+        ({"factory": node(invoke=len)}, "take a factory"),
+        ({"factory": lambda model: "text"}, "a factory returns a pipe"),
+    ],
+)
+async def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises(ConfigurationError, match=message):
+        await run_suites(**arguments)

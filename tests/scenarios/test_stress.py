@@ -1,0 +1,47 @@
+"""A quick, seeded share of the long jobs."""
+
+import random
+import sys
+from collections import Counter
+
+import pytest
+import trio
+
+from hosepipe_scenarios.loopback import no_real_account
+from scenarios.stress import socket_target, stream_target
+from scenarios.stress.soak import soak
+from scenarios.stress.sweep import sweep
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_subject_keeps_the_promises_at_every_step(seed):
+    counts = Counter()
+    sweep(seed, counts, most_steps=120)
+    assert counts["cancellation points"] or counts["subjects too long to sweep"]
+
+
+def test_the_modes_of_many_random_subjects_agree():
+    counts = Counter()
+    for seed in [*range(12, 100), 431, 637]:  # The last two have a timeout that expires during moderation.
+        sweep(seed, counts, most_steps=0)
+    assert counts.total() == 90
+
+
+@pytest.mark.parametrize("target", [stream_target, socket_target])
+def test_fuzz_targets_hold_on_their_seeds_and_on_damaged_ones(target):
+    choose = random.Random(0)
+    for seed in target.seeds():
+        target.check(seed)
+        for _ in range(10):
+            start = choose.randrange(2, len(seed))
+            target.check(
+                seed[:start] + choose.randbytes(choose.randrange(2)) + seed[start + choose.randrange(4) :]
+            )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_short_soak_leaves_no_task_or_descriptor():
+    with no_real_account():
+        samples, counts = trio.run(soak, 2, 0.3)
+    assert counts["finished"]
+    assert len({(sample["tasks"], sample["descriptors"]) for sample in samples}) == 1
