@@ -149,7 +149,7 @@ TABLES = {
             "first-safe-byte",
             "First safe byte of a paced 600-character answer",
             "guarded",
-            evolve(GUARDED, model="chat", chunks=134, gap=0.02),
+            evolve(GUARDED, model="chat", chunks=129, gap=0.02),
             (LANGCHAIN,),
             meter=first_text,
         ),

@@ -25,11 +25,12 @@ _PACKAGES = (
 
 
 def _block(name):
-    return re.compile(rf"(?<=<!-- figures: {name} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    return re.compile(rf"<!-- figures: {name} -->(.*?)<!-- end -->", re.DOTALL)
 
 
 def _replace(text, name, content):
-    text, count = _block(name).subn(lambda _: f"\n{content}\n\n", text)
+    block = f"<!-- figures: {name} -->\n\n{content}\n\n<!-- end -->"
+    text, count = _block(name).subn(lambda _: block, text)
     if count != 1:
         raise ValueError(f"the page needs exactly one block of figures called {name!r}")
     return text
@@ -52,8 +53,9 @@ def _machine(rounds):
     info = Path("/proc/cpuinfo")
     model = info.exists() and re.search(r"model name\s*: (.*)", info.read_text())
     packages = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
+    samples = f"Medians of {rounds} rounds" if rounds > 1 else "One round"
     return (
-        f"Medians of {rounds} rounds on {os.cpu_count()} cores ({model[1] if model else platform.machine()}), "
+        f"{samples} on {os.cpu_count()} cores ({model[1] if model else platform.machine()}), "
         f"{platform.system()}, Python {platform.python_version()}, with {packages}."
     )
 

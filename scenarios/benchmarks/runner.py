@@ -26,7 +26,7 @@ _ENVIRONMENT = {
 
 
 def _prepare_environment():
-    """No real key, proxy or tracing setting reaches a contender."""
+    """No real key, proxy or tracing setting reaches a contender, and each may cache its bytecode."""
     for name in list(os.environ):
         if name.startswith(_FOREIGN) or name.lower().endswith("_proxy"):
             del os.environ[name]
