@@ -197,3 +197,32 @@ async def test_a_users_guard_is_made_anew_and_releases_nothing_when_it_raises():
     async with Pipe(Scripted(["a"] * 3), guards=[Numbering, moderate(bool)]).stream("hi") as reader:
         items, error = await read_until_error(reader)
     assert (items, type(error)) == ([], RuntimeError)
+
+
+async def test_a_moderator_may_be_a_pipe_which_nobody_overhears(caplog):
+    judge = Pipe(Scripted(["unsafe"]))
+
+    async def check(text):
+        return await judge.invoke(text) == "safe"
+
+    seen = await observe(Pipe(Scripted([ADDRESS]), guards=[moderate(check)]), caplog)
+    assert "GuardRejected" in seen and judge.provider.calls == 1
+    assert ADDRESS not in seen and "unsafe" not in seen
+
+
+async def test_a_generators_own_timeout_does_not_interrupt_a_moderator(autojump_clock):
+    async def check(text):
+        await trio.sleep(2)
+        return True
+
+    async def rewrite(text):
+        for piece in ("One. ", "Two. ", "Three."):
+            with trio.move_on_after(1):
+                yield piece
+
+    pipe = Pipe(Scripted([]), guards=[moderate(check, by="sentence")], transformation=rewrite)
+    assert await pipe.invoke("hi") == "".join(await streamed(pipe)) == "One. Two. Three."
+    started = trio.current_time()
+    with trio.move_on_after(0.5):
+        await pipe.invoke("hi")
+    assert trio.current_time() == started + 0.5

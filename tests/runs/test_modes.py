@@ -215,3 +215,21 @@ async def test_misuse_gets_a_clear_error():
             make()
     with pytest.raises(ConfigurationError, match="yields its chunks"):
         await streamed(node(stream=str.upper))
+
+
+@pytest.mark.parametrize("closes", [False, True])
+async def test_a_stop_is_prompt_after_a_generators_timeout_met_a_hung_callback(autojump_clock, closes):
+    async def impatient(_):
+        while True:
+            with trio.move_on_after(0.1):
+                yield "a"
+
+    app = Pipeline(node(stream=impatient))
+    with trio.move_on_after(1):
+        async with app.stream("x", callbacks=[lambda _: trio.sleep_forever()]) as reader:
+            with trio.move_on_after(0.5 if closes else 5):
+                await read_all(reader)
+            reader.close()
+            await trio.sleep(0.1)
+            assert not live_tasks()
+    assert trio.current_time() <= 1

@@ -10,7 +10,7 @@ import trio
 
 from ..errors import ConfigurationError, LimitExceeded
 from ..runs import Run, execute, private_copy
-from ..streams import Channel, Converted, Fanout, Sink, actors, drive
+from ..streams import ActorScope, Channel, Converted, Fanout, Sink, actors, drive
 from .choosing import Remembering, chosen_names
 from .inlets import Inlet, lay_out, release
 from .plan import END, Plan, Vertex, reachable
@@ -25,7 +25,7 @@ class Actor:
         self.targets = inlet.targets
         self.readers = 0
         self.run: Run | None = None
-        self.scope = trio.CancelScope()
+        self.scope = ActorScope()
 
     def stop(self) -> None:
         if self.run is not None:
@@ -107,7 +107,7 @@ class Executor:
         if error is not None and self._out is None:
             self._abort(error)
         elif self._fatal is None:
-            if actor.scope.cancelled_caught and actor.readers:
+            if actor.scope.scope.cancelled_caught and actor.readers:
                 error = next(reversed(self._failures.values()))[0]
                 for target in actor.targets:
                     if not target.started and target.port.name != END:

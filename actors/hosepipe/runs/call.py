@@ -11,7 +11,7 @@ from attrs import evolve
 
 from ..errors import ConfigurationError
 from ..events import Event, Output, Result
-from ..streams import Channel, Converted, Reader, Sink, actors, as_failure, pump
+from ..streams import ActorScope, Channel, Converted, Reader, Sink, actors, as_failure, pump
 from .callbacks import Group
 from .execute import execute
 from .handlers import subscribe
@@ -50,7 +50,7 @@ class Call:
             run.answer_listeners = Group().of(*callbacks).listeners
         self._handlers = _listed("handlers", options.get("handlers"))
         self._mode, self._source = mode, source
-        self._scope = trio.CancelScope()
+        self._scope = ActorScope()
         self._done = trio.Event()
         self._value: Any = None
         self._error: Exception | None = None
@@ -87,7 +87,7 @@ class Call:
                 raise_later = None
             # Raising here would cancel the callbacks, which still have their last chunks to hear.
             channel.close()
-            if self._scope.cancel_called:
+            if self._scope.scope.cancel_called:
                 nursery.cancel_scope.cancel()
             if raise_later is not None and not isinstance(raise_later, Exception):
                 raise raise_later

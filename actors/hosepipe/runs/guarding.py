@@ -9,8 +9,8 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import attrs
 
-from ..errors import ConfigurationError, GuardRejected
-from ..streams import Sink
+from ..errors import ConfigurationError
+from ..streams import Sink, errand
 
 
 @runtime_checkable
@@ -41,6 +41,15 @@ def _fresh(spec: Any) -> Guard:
     return guard
 
 
+async def _verdict(released: object) -> Any:
+    if isinstance(released, str):
+        return released
+    if not isinstance(released, Awaitable):
+        raise ConfigurationError(f"a guard returns text, not {type(released).__name__}")
+    # As an errand it is also outside the run, so a pipe that it calls shows the unguarded text to nobody.
+    return await errand(lambda: released)
+
+
 class Guarded:
     """A sink that passes on only what its guards release. Without `finish`, what they hold is discarded."""
 
@@ -49,11 +58,8 @@ class Guarded:
         self._guards = [_fresh(spec) for spec in specs]
         self._onward = onward
         self._judging: tuple[Any, list[Guard]] | None = None
-        self._interrupted = False
 
     def put(self, item: Any) -> bool:
-        if self._interrupted:
-            raise GuardRejected("a guard was interrupted before it gave its verdict")
         if not isinstance(item, str):
             self._judging = (guard_value(self._specs, item), [])
             return True
@@ -73,30 +79,21 @@ class Guarded:
         due = True
         while self._judging:
             (verdict, rest), self._judging = self._judging, None
-            if not isinstance(verdict, Awaitable):
-                raise ConfigurationError(f"a guard returns text, not {type(verdict).__name__}")
-            self._interrupted = True
-            released = await verdict
-            self._interrupted = False
-            due = self._feed(released, rest)
+            due = self._feed(await _verdict(verdict), rest)
         if due:
             await self._onward.pause()
 
     async def finish(self) -> None:
-        self.put("")
         for position, guard in enumerate(self._guards, 1):
             text = guard.finish()
-            if self._feed(text if isinstance(text, str) else await text, self._guards[position:]):
+            if self._feed(await _verdict(text), self._guards[position:]):
                 await self.pause()
 
 
 async def guard_text(specs: Sequence[GuardSpec], text: str) -> str:
     for spec in specs if text else ():
         guard = _fresh(spec)
-        head = guard.feed(text)
-        text = head if isinstance(head, str) else await head
-        tail = guard.finish()
-        text += tail if isinstance(tail, str) else await tail
+        text = await _verdict(guard.feed(text)) + await _verdict(guard.finish())
     return text
 
 

@@ -6,13 +6,14 @@ from .fan import Named, merge, merge_named, pump
 from .limits import DEFAULT_LIMITS, TURN, Limits, Overflow, check_overflow, check_positive, size_of
 from .reader import Derived, Reader, Statistics
 from .sinks import Converted, Fanout, Meter, Sink, drive, put_value
-from .tasks import actors
+from .tasks import ActorScope, actors, errand
 from .writer import Writer, as_failure, open_stream
 
 __all__ = [
     "DEFAULT_LIMITS",
     "NO_DEFAULT",
     "TURN",
+    "ActorScope",
     "Channel",
     "Collector",
     "Converted",
@@ -33,6 +34,7 @@ __all__ = [
     "check_positive",
     "concat",
     "drive",
+    "errand",
     "merge",
     "merge_named",
     "open_stream",

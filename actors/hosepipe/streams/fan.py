@@ -7,7 +7,6 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import Any, Generic, TypeVar
 
-import trio
 from attrs import frozen
 
 from ..errors import ConfigurationError
@@ -15,7 +14,7 @@ from .channel import Channel
 from .limits import DEFAULT_LIMITS, Limits, Overflow, check_overflow, check_positive
 from .reader import Reader
 from .sinks import Converted, Fanout, Sink, drive
-from .tasks import actors
+from .tasks import ActorScope, actors
 from .writer import as_failure
 
 T = TypeVar("T")
@@ -67,7 +66,7 @@ async def _fed(
     sources: Iterable[object], value: T, channels: Sequence[Channel[Any]], pumps: list[Any], name: str
 ) -> AsyncIterator[T]:
     """Run `pumps` until the block ends or all of `channels` are closed."""
-    scopes = [trio.CancelScope() for _ in pumps]
+    scopes = [ActorScope() for _ in pumps]
     still_open = len(channels)
 
     def one_closed() -> None:
@@ -80,7 +79,7 @@ async def _fed(
                 if isinstance(source, Reader):
                     source.close()
 
-    async def run(scope: trio.CancelScope, work: Any) -> None:
+    async def run(scope: ActorScope, work: Any) -> None:
         with scope:
             await work()
 

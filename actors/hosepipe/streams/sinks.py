@@ -10,6 +10,7 @@ import trio
 
 from .channel import Channel
 from .limits import Limits
+from .tasks import errand
 
 T = TypeVar("T")
 T_contra = TypeVar("T_contra", contravariant=True)
@@ -140,10 +141,8 @@ async def _throw(generator: AsyncGenerator[T, None], error: BaseException, sink:
         item = await generator.athrow(error)
         count += 1
         try:
-            # The interrupted pause is still owed. A second interruption would lose this item or break the
-            # bound, so it is shielded; a stop ends it anyway, by closing the reader.
-            with trio.CancelScope(shield=True):
-                await sink.pause()
+            # The interrupted pause is still owed. A second interruption would lose this item or break the bound.
+            await errand(sink.pause)
             if sink.put(item):
                 await sink.pause()
         except BaseException as again:

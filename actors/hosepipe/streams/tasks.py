@@ -1,11 +1,15 @@
-"""A nursery from which a single failure comes out as itself."""
+"""The nurseries and cancel scopes that actors run in."""
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from types import TracebackType
-from typing import Any
+from typing import Any, TypeVar
 
 import trio
+
+T = TypeVar("T")
 
 
 class actors:
@@ -58,3 +62,60 @@ def _only_cancelled(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return all(map(_only_cancelled, error.exceptions))
     return isinstance(error, trio.Cancelled)
+
+
+class ActorScope:
+    """The cancel scope around all that one task does. It stops that task's errands too."""
+
+    def __init__(self) -> None:
+        self.scope = trio.CancelScope()
+        self.errands: list[trio.CancelScope] = []
+
+    def __enter__(self) -> None:
+        _actor.set(self)
+        self.scope.__enter__()
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        return self.scope.__exit__(kind, error, traceback)
+
+    def cancel(self) -> None:
+        for scope in (self.scope, *self.errands):
+            scope.cancel()
+
+
+_actor: ContextVar[ActorScope] = ContextVar("hosepipe actor")
+
+
+async def errand(work: Callable[[], Awaitable[T]]) -> T:
+    """Await `work` beyond the reach of a suspended generator's cancel scopes, but not of the actor's stop.
+
+    It runs in a sibling of the calling task, which waits for it.
+    """
+    actor, task = _actor.get(), trio.lowlevel.current_task()
+    scope, done = trio.CancelScope(), trio.Event()
+    returned: list[T] = []
+    raised: list[Exception] = []
+
+    async def run() -> None:
+        try:
+            with scope:
+                returned.append(await work())
+        except Exception as error:
+            raised.append(error)
+        finally:
+            actor.errands.remove(scope)
+            done.set()
+
+    assert task.parent_nursery is not None
+    actor.errands.append(scope)
+    if actor.scope.cancel_called:
+        scope.cancel()
+    task.parent_nursery.start_soon(run, name=f"{task.name} errand")
+    with trio.CancelScope(shield=True):
+        await done.wait()
+    if raised:
+        raise raised.pop()
+    if not returned:
+        await trio.lowlevel.checkpoint()
+        raise trio.BrokenResourceError("the run was stopped while its generator was shielded")
+    return returned[0]
