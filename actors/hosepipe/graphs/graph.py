@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, Self
-
-from typing_extensions import TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from ..errors import ConfigurationError
 from ..runs import Callbacks, Child, HasCallbacks, Mode, Run, Runnable, as_runnable
@@ -15,8 +13,13 @@ from .describing import explain, to_mermaid
 from .executor import Executor
 from .plan import END, START, Plan, Port, Vertex
 
-In = TypeVar("In", contravariant=True, default=Any)
-Out = TypeVar("Out", covariant=True, default=Any)
+if TYPE_CHECKING:
+    import typing_extensions
+
+    In = typing_extensions.TypeVar("In", contravariant=True, default=Any)
+    Out = typing_extensions.TypeVar("Out", covariant=True, default=Any)
+else:
+    In, Out = TypeVar("In"), TypeVar("Out")
 
 Stage = Runnable[Any, Any] | Callable[[Any], Any]
 

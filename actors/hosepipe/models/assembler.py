@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 from uuid import uuid4
 
-from attrs import Factory, asdict, define, evolve
+from attrs import Factory, define, evolve, fields
 
 from ..errors import ConfigurationError, StreamTruncated
 from ..events import CallMetadata, Citation, Part, Reasoning, Text, ToolCall
@@ -15,6 +15,7 @@ from ..streams import DEFAULT_LIMITS, size_of, too_large
 from .deltas import CitationDelta, Delta, ReasoningDelta, RefusalDelta, Report, TextBlock, ToolDelta
 
 _BLOCK_OVERHEAD = 256
+_NOTHING_YET = CallMetadata()
 
 
 def _well_formed(text: str) -> str:
@@ -74,7 +75,7 @@ class Assembler:
         self._calls: dict[int, _Block] = {}
         self._citations: dict[int, list[tuple[Citation, _Writing]]] = {}
         self._refusal = _Writing()
-        self._metadata = CallMetadata()
+        self._metadata = _NOTHING_YET
 
     def add_text(self, text: str) -> str:
         """Returns the text as it is to be shown."""
@@ -234,7 +235,9 @@ class Assembler:
 
 
 def _known(value: Any) -> dict[str, Any]:
-    return asdict(value, recurse=False, filter=lambda _, item: item is not None)
+    return {
+        field.name: item for field in fields(type(value)) if (item := getattr(value, field.name)) is not None
+    }
 
 
 def _parse_arguments(raw: str) -> dict[str, Any] | None:

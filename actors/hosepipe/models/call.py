@@ -20,6 +20,7 @@ from .provider import Model, Provider, Request
 _FIRST_BACKOFF = 0.5
 _LONGEST_BACKOFF = 8.0
 _LONGEST_RETRY_AFTER = 120.0
+_NO_ATTEMPT = Assembler()
 
 #: Moving a deadline costs more than a chunk does, so it may be early by this share of the timeout.
 _DEADLINE_SLACK = 0.001
@@ -47,7 +48,7 @@ class ModelCall:
         self.text = text
         self.thinking = thinking
         self._limit, self._may_forget = limit, may_forget
-        self.assembler = Assembler()
+        self.assembler = _NO_ATTEMPT
         #: Whether any text or thinking has been passed on. After that, no attempt may follow.
         self.delivered = False
         #: For each attempt, the usage that it reported and the bytes that it received.

@@ -6,9 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from inspect import isawaitable
 from math import inf
-from typing import Any, Generic, Unpack
-
-from typing_extensions import TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 from ..errors import ConfigurationError
 from ..events import CallMetadata, Message, Prompt, Result, Text, as_messages
@@ -21,7 +19,12 @@ from .previews import Previewer
 from .schema import Shape
 from .tools import Tool, ToolSpec, index_tools
 
-T = TypeVar("T", default=str)
+if TYPE_CHECKING:
+    import typing_extensions
+
+    T = typing_extensions.TypeVar("T", default=str)
+else:
+    T = TypeVar("T")
 
 ChildSpec = Runnable[Any, Any] | Callable[..., Any] | None
 

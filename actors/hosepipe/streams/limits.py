@@ -48,8 +48,12 @@ DEFAULT_LIMITS = Limits()
 
 def size_of(item: Any) -> int:
     """The bytes of text and data in `item`, through containers, attrs classes and dataclasses."""
-    if isinstance(item, str | bytes):
+    if isinstance(item, (str, bytes)):
         return len(item)
+    if type(item) is dict and len(item) == 1:  # Every item of a fan-in is like this.
+        (only,) = item.values()
+        if isinstance(only, str):
+            return len(only)
     total, unvisited, seen = 0, [item], set()
     while unvisited:
         value = unvisited.pop()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 from zlib import crc32
 
@@ -71,13 +72,18 @@ class Frames:
             self._needed = length
 
 
-def _event_type(raw_headers: bytes, payload: bytes) -> str:
+@lru_cache(maxsize=32)
+def _parsed(raw_headers: bytes) -> dict[str, Any]:
     from botocore.eventstream import EventStreamHeaderParser
 
     try:
-        headers = EventStreamHeaderParser().parse(raw_headers)
+        return dict(EventStreamHeaderParser().parse(raw_headers))
     except Exception as error:  # It raises struct's errors and its own, beside the built-in ones.
         raise ValueError("malformed headers") from error
+
+
+def _event_type(raw_headers: bytes, payload: bytes) -> str:
+    headers = (_parsed if len(raw_headers) < 1024 else _parsed.__wrapped__)(raw_headers)
     kind = str(headers.get(":event-type", ""))
     if headers.get(":message-type") == "error":
         raise reported(headers.get(":error-message"), str(headers.get(":error-code", "")))
