@@ -14,7 +14,7 @@ from .model import Pace
 from .promises import require, verify
 from .proxy import Proxy
 from .served import as_served, call_from_afar, serving
-from .sweeps import undisturbed
+from .sweeps import rehearsed
 from .trial import Setup, Trial, in_real_time
 from .verdicts import Figures, Scenario
 
@@ -57,7 +57,7 @@ class _Drop:
 
 def _sweep(setup: Setup, returns: bool) -> Figures:
     setup = as_served(setup.but(pace=Pace(0.002, longest=24)))
-    whole = undisturbed(setup)
+    whole = rehearsed(setup)
     lab, drops = Lab(setup.seed, real_time=True), []
 
     async def main() -> None:

@@ -54,7 +54,7 @@ def _stop_after_one(setup: Setup) -> Figures:
             more = trial.control.produced - produced
             require(not trial.control.open, "a response is still open, long after its reader closed")
             require(more <= len(trial.control.calls), f"the model sent {more} deltas after the reader closed")
-            trial.stopped_at = trio.current_time()
+            trial.stopped_at = trio.current_time()  # Staying was the consumer's choice.
 
     return tally([verify(Trial(setup).run(close_and_stay), undisturbed(setup), "closing after one chunk")])
 

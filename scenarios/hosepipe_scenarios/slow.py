@@ -33,8 +33,7 @@ async def as_consumer(victim: Victim, trial: Trial) -> None:
                 async for item in reader:
                     trial.delivered.append(item)
                     await writer.send(item)
-                trial.finished = True
-        trial.finished_at = trio.current_time()
+                trial.finished, trial.finished_at = True, trio.current_time()
     victim.sent = trial.delivered
 
 

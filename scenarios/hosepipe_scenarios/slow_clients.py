@@ -22,7 +22,7 @@ from .promises import require, verify
 from .served import as_served, call_from_afar, serving
 from .slow import as_consumer
 from .subject import build
-from .sweeps import undisturbed
+from .sweeps import rehearsed
 from .trial import Setup, Trial, in_real_time
 from .verdicts import Figures, Scenario
 from .victims import HABITS, Victim
@@ -34,10 +34,8 @@ _MOST_KIB = 64 * _KIB
 
 def _matrix(setup: Setup) -> Figures:
     setup = as_served(setup.but(pace=Pace(0, longest=3)))
-    whole = undisturbed(setup)
-    lab = Lab(setup.seed, real_time=True)
+    whole = rehearsed(setup)
     victims = [Victim(habit, policy, tempo=0.008) for policy in get_args(Overflow) for habit in HABITS]
-    trials = [Trial(setup, lab) for _ in victims]
     others_took: list[float] = []
 
     async def beside_another(victim: Victim | None, trial: Trial) -> None:
@@ -58,14 +56,12 @@ def _matrix(setup: Setup) -> Figures:
                     other_done.set()
             require(await until(lambda: not server.runs), "the run outlived its client")
 
-    async def main() -> None:
-        for victim, trial in [(None, Trial(setup, lab)), *zip(victims, trials, strict=True)]:
-            await trial.play(partial(beside_another, victim))
-
-    in_real_time(lab, main)
-    for victim, trial in zip(victims, trials, strict=True):
-        verify(trial, whole, victim.when)
-        victim.check(gives_up=victim.habit == "failing")
+    for victim in [None, *victims]:
+        trial = Trial(setup, Lab(setup.seed, real_time=True))
+        in_real_time(trial.lab, partial(trial.play, partial(beside_another, victim)))
+        verify(trial, whole, victim.when if victim else "with one client")
+        if victim:
+            victim.check(gives_up=victim.habit == "failing")
     alone, *beside = others_took
     cases = [
         victim.figures(max(0, round(took - alone, 2))) for victim, took in zip(victims, beside, strict=True)

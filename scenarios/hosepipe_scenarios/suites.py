@@ -16,7 +16,7 @@ from hosepipe import ConfigurationError
 from . import subjects
 from .subject import Factory
 from .trial import Setup
-from .verdicts import Broken, Scenario, Verdict, explain_failures
+from .verdicts import Broken, Scenario, Skipped, Verdict, explain_failures
 
 # Each suite's modules. They are imported on demand, since some need the providers and the server.
 _MODULES = {
@@ -51,6 +51,8 @@ class Job:
         start = time.perf_counter()
         try:
             figures = self.scenario.play(Setup(self.factory, self.seed))
+        except Skipped as reason:
+            figures = {"skipped": str(reason)}
         except Broken as broken:
             return verdict(round(time.perf_counter() - start, 3), failure=str(broken))
         return verdict(round(time.perf_counter() - start, 3), figures)

@@ -11,10 +11,11 @@ from hosepipe import Limits
 from .model import Fault, Pace
 from .promises import brief, describe, joined, require, verify
 from .trial import Mode, Setup, Trial
-from .verdicts import Broken, Figures, Scenario
+from .verdicts import Broken, Figures, Scenario, Skipped
 
 #: A model that never waits, into queues of one item and a slow consumer: every task blocks as it sends.
 _CONGESTED = {"pace": Pace(delay=0), "reading_time": 0.01, "limits": Limits(capacity=1)}
+_LONGEST_REAL_CALL = 3
 
 
 def undisturbed(setup: Setup, *, may_fail: bool = False) -> Trial:
@@ -26,6 +27,14 @@ def undisturbed(setup: Setup, *, may_fail: bool = False) -> Trial:
             "If it needs a certain prompt or answer, use Subject(prompt=...) or model.saying(...)."
         )
     whole.repeatable = joined(Trial(setup).run().delivered) == joined(whole.delivered)
+    return whole
+
+
+def rehearsed(setup: Setup) -> Trial:
+    """`undisturbed`, for a scenario that goes on in real time."""
+    whole = undisturbed(setup)
+    if whole.returned_at > _LONGEST_REAL_CALL:
+        raise Skipped(f"a call takes {whole.returned_at:.0f} s, which is too long to repeat in real time")
     return whole
 
 
@@ -81,7 +90,7 @@ def tally(trials: Iterable[Trial]) -> Figures:
 def _modes_agree(setup: Setup) -> Figures:
     invoked = undisturbed(setup.but(mode="invoke"))
     if not invoked.repeatable:
-        return {"trials": 1, "skipped": "its answer varies by itself, so no scenario compares answers"}
+        raise Skipped("its answer varies by itself, so no scenario compares answers")
     modes: tuple[Mode, ...] = ("stream", "collect", "transform")
     others = [
         setup.but(mode=mode, **more) for mode in modes for more in ({}, _CONGESTED, {"pace": Pace(0, 1)})

@@ -73,6 +73,7 @@ class Trial:
         self.witness = Witness()
         self.handlers: list[Handler] = [_Fence(self), self.witness] if setup.watched else [_Fence(self)]
         self.reader: Reader[Any] | None = None
+        self._read_out = False
         self.delivered: list[Any] = []
         #: Whether the consumer was given a clean end, and when.
         self.finished = False
@@ -133,8 +134,8 @@ class Trial:
         self._scope.cancel()
 
     def close(self) -> None:
-        """Close the reader from outside, as another task would."""
-        if self.reader is not None:
+        """Close the reader from outside, as another task would. After the end that stops nothing."""
+        if self.reader is not None and not self._read_out:
             self.note_stop()
             self.reader.close()
 
@@ -165,11 +166,11 @@ class Trial:
         while len(self.delivered) != most:
             try:
                 self.delivered.append(await reader.receive())
-            except trio.EndOfChannel:
-                self.finished, self.finished_at = True, trio.current_time()
-                return
-            except trio.ClosedResourceError:
-                if self.stopped_at is None:
+            except Exception as error:
+                self._read_out = True
+                if isinstance(error, trio.EndOfChannel):
+                    self.finished, self.finished_at = True, trio.current_time()
+                elif not isinstance(error, trio.ClosedResourceError) or self.stopped_at is None:
                     raise
                 return
             if self.setup.reading_time:

@@ -18,9 +18,13 @@ class Broken(AssertionError):
     """A subject broke a promise."""
 
 
+class Skipped(Exception):
+    """A scenario does not apply to this subject, for the reason given."""
+
+
 @frozen
 class Scenario:
-    """`play` returns its figures, or raises `Broken`."""
+    """`play` returns its figures, or raises `Broken` or `Skipped`."""
 
     name: str
     play: Callable[[Setup], Figures]

@@ -76,11 +76,12 @@ class Victim:
         require(accounted or self.told or gives_up, f"chunks were lost in silence: {seen}, with {counts}")
         may_detach = self.policy == "detach" or self.habit == "stalled"
         require(may_detach or not self.told, f"a reader that made progress was detached: {seen}")
+        # A policy acts after an item is queued, so each writer at work may go one item past the capacity.
         sizes = sorted(map(size_of, sent))
         most = (
             sum(sizes) + _ITEM_OVERHEAD * len(sizes)
             if self.policy == "coalesce"
-            else sum(sizes[-CAPACITY - 1 :])
+            else sum(sizes[-2 * CAPACITY :])
         )
         require(counts.peak_buffered_bytes <= most, f"{self.when}, its queue outgrew its limit: {counts}")
 

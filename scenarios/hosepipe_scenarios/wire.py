@@ -17,7 +17,7 @@ from .lab import Lab
 from .loopback import Mishap, Reply, Service, no_real_account, until
 from .model import Pace
 from .promises import require, verify
-from .sweeps import undisturbed
+from .sweeps import rehearsed
 from .trial import Setup, Trial, in_real_time
 from .verdicts import Figures, Scenario
 
@@ -78,7 +78,7 @@ async def _times_out(service: Service, provider: Provider, at: int) -> list[str]
 
 def _mishaps(dialect: Dialect, setup: Setup) -> Figures:
     setup = setup.but(pace=Pace(0, longest=24))
-    whole = undisturbed(setup)
+    whole = rehearsed(setup)
     lab, service = Lab(setup.seed, real_time=True), Service(dialect)
     cases: list[_Case] = []
     findings: list[str] = []

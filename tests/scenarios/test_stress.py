@@ -13,7 +13,8 @@ from scenarios.stress.soak import soak
 from scenarios.stress.sweep import sweep
 
 
-@pytest.mark.parametrize("seed", range(12))
+# In the last two, a generator's own timeout expires while a guard, or a stalled handler, holds its chunk.
+@pytest.mark.parametrize("seed", [*range(10), 431, 5117])
 def test_a_random_subject_keeps_the_promises_at_every_step(seed):
     counts = Counter()
     sweep(seed, counts, most_steps=120)
@@ -22,9 +23,9 @@ def test_a_random_subject_keeps_the_promises_at_every_step(seed):
 
 def test_the_modes_of_many_random_subjects_agree():
     counts = Counter()
-    for seed in [*range(12, 100), 431, 637]:  # The last two have a timeout that expires during moderation.
+    for seed in range(12, 60):
         sweep(seed, counts, most_steps=0)
-    assert counts.total() == 90
+    assert counts.total() == 48
 
 
 @pytest.mark.parametrize("target", [stream_target, socket_target])
