@@ -59,6 +59,9 @@ def serve(
     redis: Annotated[
         str | None, Option(envvar="HOSEPIPE_REDIS", metavar="URL", help="Share runs with other servers.")
     ] = None,
+    lease: Annotated[
+        float, Option(metavar="SECONDS", help="On Redis, how long a server may be silent.")
+    ] = 10,
     limit: Annotated[
         list[str] | None, Option(metavar="NAME=N", help="Set a limit, such as grace=10. Repeatable.")
     ] = None,
@@ -89,7 +92,7 @@ def serve(
         "origins": allow_origin or (),
         "ssl_context": _tls(cert, key),
         "limits": _limits(limit or []),
-        "log": None if redis is None else server.RedisLog(redis),
+        "log": None if redis is None else server.RedisLog(redis, lease=lease),
     }
     logging.basicConfig(handlers=[OneLineLog()])
     _open_more_files()

@@ -72,9 +72,13 @@ class Job:
         source = start.input if self._input is None else self._input
         if start.mode in ("invoke", "collect"):
             self._replay.put(await getattr(target, start.mode)(source, **options))
+        elif start.mode == "events":
+            async with target.events(source, **options) as events:
+                await drive(events, self._replay)
         else:
-            async with getattr(target, start.mode)(source, **options) as items:
-                await drive(items, self._replay)
+            await target.pour(
+                "stream" if self._input is None else "transform", source, self._replay, **options
+            )
 
     async def linger(self) -> None:
         """Keep the ended run for whoever resumes it."""

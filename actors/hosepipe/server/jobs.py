@@ -42,8 +42,6 @@ class Jobs:
     def check(self, start: Start) -> Start:
         """The request as it is to be run, if the owner allows it."""
         if start.target not in self.targets:
-            if start.target == "default" and len(self.targets) == 1:
-                return self.check(evolve(start, target=next(iter(self.targets))))
             raise Refusal("unknown_target")
         for permission, wanted in (("events", start.mode == "events"), ("tree", start.tree)):
             if wanted and permission not in self.allow:

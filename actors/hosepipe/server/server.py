@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import ssl
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, get_args
 
@@ -21,6 +23,7 @@ from .logs import MemoryLog, RunLog
 
 #: After the runs have ended, how long clients have to take what is left.
 _FAREWELL = 5
+_YOUNG_OBJECTS = 20_000
 
 
 class Server:
@@ -99,19 +102,37 @@ async def serve(
     limits, log = limits or ServerLimits(), log or MemoryLog()
     if not access.local and ssl_context is None:
         logger.warning("serving on %s without TLS: tokens and text cross the network unencrypted", host)
-    async with actors() as nursery:
-        await nursery.start(log.run, limits.retention, name="hosepipe run log")
-        jobs = Jobs(nursery, runnables, log, limits, permissions, tuple(handlers))
-        door = Door(jobs, access, page=page)
-        # One address, so that port 0 gives one port.
-        sockets = await trio.open_tcp_listeners(port, host="127.0.0.1" if host == "localhost" else host)
-        listeners: list[trio.abc.Listener[Any]] = [
-            one if ssl_context is None else trio.SSLListener(one, ssl_context, https_compatible=True)
-            for one in sockets
-        ]
-        address, port = sockets[0].socket.getsockname()[:2]
-        nursery.start_soon(partial(trio.serve_listeners, door.admit, listeners), name="hosepipe listener")
-        task_status.started(Server(address, port, ssl_context is not None, jobs, door, nursery.cancel_scope))
+    with _rarer_collections():
+        async with actors() as nursery:
+            await nursery.start(log.run, limits.retention, name="hosepipe run log")
+            jobs = Jobs(nursery, runnables, log, limits, permissions, tuple(handlers))
+            door = Door(jobs, access, page=page)
+            # One address, so that port 0 gives one port.
+            sockets = await trio.open_tcp_listeners(port, host="127.0.0.1" if host == "localhost" else host)
+            listeners: list[trio.abc.Listener[Any]] = [
+                one if ssl_context is None else trio.SSLListener(one, ssl_context, https_compatible=True)
+                for one in sockets
+            ]
+            address, port = sockets[0].socket.getsockname()[:2]
+            nursery.start_soon(partial(trio.serve_listeners, door.admit, listeners), name="hosepipe listener")
+            task_status.started(
+                Server(address, port, ssl_context is not None, jobs, door, nursery.cancel_scope)
+            )
+
+
+@contextmanager
+def _rarer_collections() -> Iterator[None]:
+    """Each waiting stream holds a few new objects. At Python's usual threshold they are taken for long-lived
+    ones, which sets off a full collection about once a second, and every stream stops for it."""
+    before = gc.get_threshold()
+    if not 0 < before[0] < _YOUNG_OBJECTS:
+        yield
+        return
+    gc.set_threshold(_YOUNG_OBJECTS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def _check_targets(targets: Mapping[str, Runnable[Any, Any]]) -> dict[str, Runnable[Any, Any]]:

@@ -1,0 +1,1 @@
+"""The WebSocket server beside a plain one on `websockets`. Linux only, since it reads /proc."""

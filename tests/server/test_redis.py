@@ -1,0 +1,122 @@
+"""Several server processes on one real Redis, and losing either."""
+
+import signal
+from contextlib import ExitStack
+
+import pytest
+import trio
+
+from hosepipe import ConfigurationError
+from hosepipe.server import RedisLog, Remote, RemoteError, serve
+from tests.server.wire import Proxy, Source, connect, http, served, until
+from tests.support import read_all, read_until_error
+
+TARGETS = ("tests.server.targets:counting", "tests.server.targets:stuck")
+
+
+@pytest.fixture
+def two_processes(own_redis):
+    with ExitStack() as stack:
+        yield [
+            stack.enter_context(served(*TARGETS, "--redis", own_redis.url, "--lease", "1")) for _ in range(2)
+        ]
+
+
+async def test_any_process_resumes_or_cancels_and_a_dead_owner_gives_an_error(two_processes, nursery):
+    first, second = two_processes
+    proxy = await nursery.start(Proxy(first.port, second.port).run)
+    async with Remote(proxy.url, "counting").stream("40") as reader:
+        items = [await reader.receive()]
+        proxy.cut()
+        assert items + await read_all(reader) == [f"{number} " for number in range(40)]
+    assert proxy.connections == 2
+
+    async with connect(first) as near, connect(second) as far:
+        await near.start("stuck")
+        await near.items(2)
+        await far.send("cancel")
+        assert await near.receive() == await far.receive() == {"type": "cancelled", "run": "r", "seq": 2}
+
+        await near.start("stuck", run="unread")
+        await near.items(2)
+        await near.start("stuck", run="read")
+        await near.items(2)
+        await far.send("resume", "read", after=1)
+        assert await far.items(1, after=1) == ["two"]
+        first.kill()
+        last = await far.receive()
+        assert (last["code"], last["retryable"], last["seq"]) == ("server_lost", True, 2)
+        await far.send("resume", "unread", after=0)
+        items, last = await far.finish()
+        assert (items, last["code"]) == (["one", "two"], "server_lost")
+
+
+async def test_a_run_whose_reader_was_on_a_dead_server_gets_its_grace_period(own_redis, launch):
+    source = Source(1, then_hang=True)
+    owner = await launch({"s": source.node}, {"grace": 0.1}, log=RedisLog(own_redis.url, lease=1))
+    with served(*TARGETS, "--redis", own_redis.url, "--lease", "1") as other:
+        async with connect(owner) as near, connect(other) as far:
+            await near.start("s")
+            await near.items(1)
+            await far.send("resume", after=0)
+            await far.items(1)
+            await trio.sleep(0.3)
+            assert source.open
+            other.kill()
+            await until(lambda: not source.open)
+
+
+@pytest.mark.parametrize("outage", ["restart", "freeze"])
+async def test_runs_fail_clearly_without_redis_and_the_server_recovers(own_redis, launch, outage):
+    stuck, log = Source(1, then_hang=True), RedisLog(own_redis.url, lease=0.7)
+    server = await launch({"stuck": stuck.node, "short": Source(2).node}, log=log)
+    async with Remote(server.url, "stuck").stream("hi") as reader:
+        await reader.receive()
+        own_redis.stop() if outage == "restart" else own_redis.process.send_signal(signal.SIGSTOP)
+        error = (await read_until_error(reader))[1]
+        assert (error.code, error.retryable) == ("log_unavailable", True)
+    await until(lambda: not stuck.open)
+    assert (await http(server, "/health"))[0] == 503
+    with pytest.raises(RemoteError, match="log_unavailable"):
+        await Remote(server.url, "short").invoke("hi")
+    own_redis.start() if outage == "restart" else own_redis.process.send_signal(signal.SIGCONT)
+    await until(lambda: log.available)
+    assert await Remote(server.url, "short").invoke("hi") == "01"
+    assert (await http(server, "/health"))[0] == 200
+
+
+async def test_every_key_expires_and_carries_the_format(own_redis, launch):
+    from coredis import Redis
+
+    server = await launch({"s": Source(2, then_hang=True).node}, token="s3cret", log=RedisLog(own_redis.url))
+    async with (
+        connect(server, "s3cret") as wire,
+        Redis.from_url(own_redis.url, decode_responses=True) as redis,
+    ):
+        await wire.start("s")
+        await wire.items(2)
+        keys = await redis.keys("*")
+        assert {key.split(":")[2] for key in keys} == {"run", "items", "fans", "server", "inbox"}
+        for key in keys:
+            assert key.startswith("hosepipe:v1:") and "s3cret" not in key
+            assert await redis.pttl(key) > 0
+
+
+async def test_a_quiet_run_outlives_the_expiry_of_its_keys(own_redis, launch):
+    targets = {"s": Source(1, then_hang=True).node}
+    async with connect(
+        await launch(targets, {"retention": 0.1}, log=RedisLog(own_redis.url, lease=0.7))
+    ) as wire:
+        await wire.start("s")
+        await wire.items(1)
+        await trio.sleep(2)
+        await wire.send("resume", after=0)
+        assert await wire.items(1) == ["0"]
+
+
+async def test_a_redis_that_is_not_there_at_the_start_is_an_error(own_redis):
+    own_redis.stop()
+    log = RedisLog(own_redis.url.replace("unix://", "unix://:s3cret@"))
+    with pytest.raises(ConfigurationError, match="cannot use Redis") as raised:
+        await serve({"s": Source(1).node}, port=0, log=log)
+    assert "s3cret" not in str(raised.value)
