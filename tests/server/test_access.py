@@ -177,7 +177,10 @@ async def test_drafts_need_events_and_a_guardrail_trace_never_crosses(launch):
     )
     server = await launch({"chat": pipe}, allow=["events", "tree"])
     words = ("DRAFT", "FINAL", "rail", "MATCH", "TRACE")
-    for fields, expected in (({"tree": True}, ["FINAL"]), ({"mode": "events"}, ["DRAFT", "FINAL", "rail"])):
+    for fields, expected in (
+        ({"tree": True}, ["FINAL"]),
+        ({"mode": "events", "run": "2"}, ["DRAFT", "FINAL", "rail"]),
+    ):
         sent = await everything_sent(server, **fields)
         assert [word for word in words if word in sent] == expected
 

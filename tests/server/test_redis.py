@@ -1,5 +1,6 @@
 """Several server processes on one real Redis, and losing either."""
 
+import gc
 import signal
 from contextlib import ExitStack
 
@@ -8,17 +9,21 @@ import trio
 
 from hosepipe import ConfigurationError
 from hosepipe.server import RedisLog, Remote, RemoteError, serve
-from tests.server.wire import Proxy, Source, connect, http, served, until
+from tests.server.wire import Proxy, Source, connect, http, served, settled, until
 from tests.support import read_all, read_until_error
 
 TARGETS = ("tests.server.targets:counting", "tests.server.targets:stuck")
+
+
+# coredis leaves its in-memory queues unclosed when a connection is refused.
+refused_connections = pytest.mark.filterwarnings("ignore:Unclosed <MemoryObject:ResourceWarning")
 
 
 @pytest.fixture
 def two_processes(own_redis):
     with ExitStack() as stack:
         yield [
-            stack.enter_context(served(*TARGETS, "--redis", own_redis.url, "--lease", "1")) for _ in range(2)
+            stack.enter_context(served(*TARGETS, "--redis", own_redis.url, "--lease", "2")) for _ in range(2)
         ]
 
 
@@ -53,8 +58,8 @@ async def test_any_process_resumes_or_cancels_and_a_dead_owner_gives_an_error(tw
 
 async def test_a_run_whose_reader_was_on_a_dead_server_gets_its_grace_period(own_redis, launch):
     source = Source(1, then_hang=True)
-    owner = await launch({"s": source.node}, {"grace": 0.1}, log=RedisLog(own_redis.url, lease=1))
-    with served(*TARGETS, "--redis", own_redis.url, "--lease", "1") as other:
+    with served(*TARGETS, "--redis", own_redis.url, "--lease", "2") as other:
+        owner = await launch({"s": source.node}, {"grace": 0.1}, log=RedisLog(own_redis.url, lease=2))
         async with connect(owner) as near, connect(other) as far:
             await near.start("s")
             await near.items(1)
@@ -66,9 +71,10 @@ async def test_a_run_whose_reader_was_on_a_dead_server_gets_its_grace_period(own
             await until(lambda: not source.open)
 
 
+@refused_connections
 @pytest.mark.parametrize("outage", ["restart", "freeze"])
 async def test_runs_fail_clearly_without_redis_and_the_server_recovers(own_redis, launch, outage):
-    stuck, log = Source(1, then_hang=True), RedisLog(own_redis.url, lease=0.7)
+    stuck, log = Source(1, then_hang=True), RedisLog(own_redis.url, lease=1)
     server = await launch({"stuck": stuck.node, "short": Source(2).node}, log=log)
     async with Remote(server.url, "stuck").stream("hi") as reader:
         await reader.receive()
@@ -83,6 +89,7 @@ async def test_runs_fail_clearly_without_redis_and_the_server_recovers(own_redis
     await until(lambda: log.available)
     assert await Remote(server.url, "short").invoke("hi") == "01"
     assert (await http(server, "/health"))[0] == 200
+    gc.collect()
 
 
 async def test_every_key_expires_and_carries_the_format(own_redis, launch):
@@ -105,18 +112,37 @@ async def test_every_key_expires_and_carries_the_format(own_redis, launch):
 async def test_a_quiet_run_outlives_the_expiry_of_its_keys(own_redis, launch):
     targets = {"s": Source(1, then_hang=True).node}
     async with connect(
-        await launch(targets, {"retention": 0.1}, log=RedisLog(own_redis.url, lease=0.7))
+        await launch(targets, {"retention": 0.1}, log=RedisLog(own_redis.url, lease=1))
     ) as wire:
         await wire.start("s")
         await wire.items(1)
-        await trio.sleep(2)
+        await trio.sleep(2.5)
         await wire.send("resume", after=0)
         assert await wire.items(1) == ["0"]
 
 
+@refused_connections
 async def test_a_redis_that_is_not_there_at_the_start_is_an_error(own_redis):
     own_redis.stop()
     log = RedisLog(own_redis.url.replace("unix://", "unix://:s3cret@"))
     with pytest.raises(ConfigurationError, match="cannot use Redis") as raised:
         await serve({"s": Source(1).node}, port=0, log=log)
     assert "s3cret" not in str(raised.value)
+    del raised
+    gc.collect()
+
+
+@pytest.mark.parametrize(("kind", "code"), [("items", "cursor_too_old"), ("run", "unknown_run")])
+async def test_an_evicted_key_is_an_error_and_never_a_gap_or_a_hang(own_redis, launch, kind, code):
+    from coredis import Redis
+
+    source = Source(size=100_000)
+    server = await launch({"s": source.node}, log=RedisLog(own_redis.url, lease=1))
+    async with connect(server) as wire, Redis.from_url(own_redis.url) as redis:
+        await wire.start("s", window=1)
+        await wire.items(1)
+        await settled(lambda: source.produced)
+        await redis.delete(await redis.keys(f"hosepipe:v1:{kind}:*"))
+        await wire.send("ack", seq=1)
+        items, last = await wire.finish(after=1, ack=True)
+    assert (items, last["code"]) == (source.expected(1, 1 + len(items)), code)

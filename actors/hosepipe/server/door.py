@@ -29,6 +29,7 @@ class Door:
         self.sessions: set[Session] = set()
         self._jobs, self._access, self._page = jobs, access, page
         self._open = self._upgraded = 0
+        self._closing = False
         self._empty = trio.lowlevel.ParkingLot()
 
     async def admit(self, stream: trio.abc.Stream) -> None:
@@ -80,6 +81,8 @@ class Door:
             return Response(401, "The token is missing or wrong.\n")
         if not _is_upgrade(request):
             return Response(426, "This path takes a WebSocket, version 13.\n")
+        if self._closing:
+            return Response(503, "The server is shutting down.\n")
         if self._upgraded >= self._jobs.limits.connections:
             return Response(503, "The server has too many connections.\n")
         return identity
@@ -107,6 +110,8 @@ class Door:
                 socket = await proposal.accept(subprotocol=SUBPROTOCOL if offered else None)
                 handshake.deadline = inf
                 self.sessions.add(session := Session(socket, identity, self._jobs))
+                if self._closing:
+                    session.leave()
                 await session.run()
         finally:
             self._upgraded -= 1
@@ -116,6 +121,7 @@ class Door:
                 self._empty.unpark_all()
 
     async def close_sessions(self) -> None:
+        self._closing = True
         for session in self.sessions:
             session.leave()
         while self.sessions:

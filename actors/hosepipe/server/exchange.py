@@ -121,10 +121,12 @@ class Exchange(Derived[Any]):
             case "cancelled":
                 self._finish(remote_error("cancelled", "the run was cancelled on the server"))
             case "error":
-                code, message = printable(fields["code"]), printable(fields["message"])
-                if code in ("cursor_too_old", "log_unavailable") or fields["run"] is None:
-                    raise remote_error(code, message, fields["retryable"] is True)  # The run may live on.
-                self._finish(remote_error(code, message, fields["retryable"] is True))
+                code = printable(fields["code"])
+                error = remote_error(code, printable(fields["message"]), fields["retryable"] is True)
+                may_live_on = code in ("cursor_too_old", "log_unavailable") or fields["run"] is None
+                if may_live_on and not self._stopping:
+                    raise error
+                self._finish(error)
 
     def _add(self, seq: int, items: list[Any]) -> None:
         seen = self.received + 1 - seq

@@ -21,7 +21,7 @@ from .jobs import Jobs
 from .limits import Permission, ServerLimits
 from .logs import MemoryLog, RunLog
 
-#: After the runs have ended, how long clients have to take what is left.
+#: After the runs have ended, clients have at least this long to take what is left.
 _FAREWELL = 5
 _YOUNG_OBJECTS = 20_000
 
@@ -58,12 +58,12 @@ class Server:
     async def drain(self, timeout: float = 30) -> None:
         """Refuse new runs, give the others `timeout` seconds, fail what is left, and make `serve` return."""
         jobs = self._jobs
-        jobs.draining = True
+        jobs.draining, deadline = True, trio.current_time() + timeout
         try:
-            with trio.move_on_after(timeout):
+            with trio.move_on_at(deadline):
                 await jobs.wait_idle()
             jobs.stop_all()
-            with trio.move_on_after(_FAREWELL):
+            with trio.move_on_at(max(deadline, trio.current_time() + _FAREWELL)):
                 await jobs.wait_idle()
                 await jobs.log.flush(wholly=True)
                 await self._door.close_sessions()

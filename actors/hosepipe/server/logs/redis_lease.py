@@ -107,8 +107,10 @@ class Lease:
                 self._deliver(key, dumps(["detached", entry.reader]))
 
     def keep_keys(self) -> None:
+        """Put off their expiry, and notice any that Redis has evicted."""
         for key in self._entries.keys() | self._cursors.keys():
             self.batcher.submit(("keep", key))
+            self._deliver(key, "")
 
     async def flush(self) -> None:
         with suppress(Refusal):

@@ -127,7 +127,7 @@ class RedisCursor(Cursor):
         self.tape.dropped = self.position
         self._batcher, self._on_close, self._reads = batcher, on_close, after is not None
         self._notes: dict[str, str] = {}
-        self._due = False
+        self._due = self._fetching = False
 
     def take(self, most: int) -> list[str]:
         items = super().take(most)
@@ -142,8 +142,8 @@ class RedisCursor(Cursor):
             self._batcher.submit(self._read, self.load)
 
     def _read(self) -> Operation:
-        self._due = False
-        return ("read", self.key, self.position if self._reads and not self.tape.items else "")
+        self._due, self._fetching = False, self._reads and not self.tape.items
+        return ("read", self.key, self.position if self._fetching else "")
 
     def load(self, reply: Any) -> None:
         tape, fields = self.tape, run_fields(reply)
@@ -151,11 +151,13 @@ class RedisCursor(Cursor):
             return self.fail("unknown_run")
         if self._reads and fields.get("reader") != self.name:
             return self.fail("taken_over")
-        if self._reads and int(fields["dropped"]) > tape.dropped + len(tape.items):
-            return self.fail("cursor_too_old")
         for last, text in reply[1]:
-            if (missing := int(last) - tape.dropped - len(tape.items)) > 0:
-                tape.items += text.split("\n")[-missing:]
+            items, wanted = text.split("\n"), int(last) - tape.dropped - len(tape.items)
+            if wanted > len(items):
+                return self.fail("cursor_too_old")  # Redis has evicted the stream, and it has begun again.
+            tape.items += items[len(items) - wanted :]
+        if self._fetching and not tape.items and self.position < int(fields["last"]):
+            return self.fail("cursor_too_old")
         for name, text in fields.items():
             if name.startswith("note:") and self._notes.get(name) != text:
                 self._notes[name], tape.notes[name] = text, json.loads(text)
