@@ -1,3 +1,5 @@
+import gc
+import weakref
 from itertools import count
 
 import pytest
@@ -7,6 +9,7 @@ from hosepipe import (
     END,
     START,
     ConfigurationError,
+    EmptyStream,
     Graph,
     Handler,
     LimitExceeded,
@@ -299,3 +302,101 @@ async def test_sentences_are_flushed_after_silence_and_not_before(autojump_clock
     assert got == [("One two three. ", 0.8), ("Four five", 1.95), (" six", 6.45)]
     async with sentences(max_chars=10).stream("word " * 6) as reader:
         assert await read_all(reader) == ["word word "] * 3
+
+
+async def test_a_fan_in_has_the_same_key_order_in_every_mode(autojump_clock):
+    app = compiled(
+        "S>late S>early late>join early>join join>E",
+        late=Pipe(Scripted(["l"], delay=1)),
+        early=Pipe(Scripted(["e"])),
+        join=lambda parts: "".join(parts.values()),
+    )
+    assert await both_ways(app, "x") == "le"
+
+
+@pytest.mark.parametrize("mode", ["invoke", "collect"])
+async def test_no_node_starts_after_a_cancellation(mode):
+    ran = []
+    with trio.CancelScope() as scope:
+        await getattr(Pipeline(lambda _: scope.cancel(), ran.append), mode)(["x"])
+    assert (ran, scope.cancelled_caught) == ([], True)
+
+
+class Falsy(Exception):
+    def __len__(self):
+        return 0
+
+
+@pytest.mark.parametrize("error", [Falsy(), StopAsyncIteration(), trio.EndOfChannel()], ids=repr)
+async def test_no_failure_passes_for_a_clean_end(error):
+    async def fail(_):
+        raise error
+
+    with pytest.raises((Falsy, EmptyStream)):
+        await streamed(Pipeline(fail, through))
+
+
+async def test_a_failure_while_stopping_is_not_lost_in_a_graph():
+    async def fragile(_):
+        try:
+            while True:
+                yield 1
+        finally:
+            raise OSError("could not clean up")
+
+    with pytest.raises(OSError, match="clean up"):
+        async with Pipeline(fragile, through).stream("x") as reader:
+            await reader.receive()
+
+
+async def test_a_failed_arm_inside_a_loop_stops_its_sibling(autojump_clock):
+    app = compiled(
+        "S>top top>bad top>slow bad>join slow>join",
+        [("join", lambda _: END, ["top", END])],
+        top=through,
+        bad=Pipe(Scripted([KeyError()])),
+        slow=Pipe(Scripted(["a"], delay=1000)),
+        join=through,
+    )
+    with pytest.raises(KeyError):
+        await streamed(app)
+    assert trio.current_time() == 0
+
+
+@pytest.mark.parametrize("mode", ["invoke", "collect"])
+async def test_a_loop_does_not_keep_its_earlier_passes(mode):
+    class State:
+        pass
+
+    alive, passes = weakref.WeakSet(), count(1)
+
+    def step(_):
+        alive.add(state := State())
+        return state
+
+    def choose(_):
+        if next(passes) < 200:
+            return "step"
+        gc.collect()
+        assert len(alive) <= 5
+        return END
+
+    await getattr(compiled("S>step", [("step", choose, ["step", END])], 500, step=step), mode)([0])
+
+
+async def test_fan_out_keeps_a_values_class_and_an_empty_answer_has_no_sentences():
+    class Document(dict):
+        pass
+
+    assert await both_ways(
+        compiled("S>a S>b a>E b>E", a=lambda it: type(it), b=lambda it: type(it)), Document()
+    ) == {"a": Document, "b": Document}
+    assert await both_ways(Pipeline(Pipe(Scripted([])), sentences(), len), "hi") == 0
+
+
+async def test_an_annotation_that_only_a_type_checker_can_resolve_still_marks_a_stream():
+    async def shout(chunks: "typing.AsyncIterable[Unknown]") -> "Unknown":  # noqa: F821
+        async for chunk in chunks:
+            yield chunk.upper()
+
+    assert await Pipeline(shout).collect(["a", "b"]) == "AB"

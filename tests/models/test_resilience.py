@@ -5,7 +5,9 @@ from hosepipe import (
     Budget,
     BudgetExceeded,
     Fallback,
+    Image,
     Limited,
+    Message,
     Pipe,
     ProviderError,
     Reasoning,
@@ -175,3 +177,22 @@ async def test_unknown_usage_is_not_free(autojump_clock, script):
         for _ in range(20):
             await pipe.invoke("question " * 10)
     assert model.calls <= 4
+
+
+async def test_a_round_of_fallbacks_is_retried_if_any_may_recover(autojump_clock):
+    model = Fallback(Scripted([busy(retry_after=30)], ["ok"]), Scripted([ProviderError("bad key")]))
+    assert (await Pipe(model).invoke("hi"), trio.current_time()) == ("ok", 30)
+
+
+async def test_an_image_is_not_estimated_by_its_bytes():
+    budget = Budget(100_000)
+    await Pipe(Limited(Scripted("ok"), budget=budget)).invoke([Message("user", [Image(bytes(500_000))])])
+    assert 1000 < budget.spent < 2000
+
+
+async def test_the_partial_result_is_the_callers_own_and_holds_no_unjudged_draft():
+    judge = Pipe(Scripted(["PA", ProviderError()]))
+    with pytest.raises(ProviderError) as caught:
+        await Pipe(Scripted("draft", usage=Usage(1, 2)), validator=judge).invoke("hi")
+    partial = caught.value.partial
+    assert (partial.text, partial.messages, partial.total_usage) == ("", [Message("user", "hi")], Usage(1, 2))

@@ -1,21 +1,29 @@
+import json
 import logging
 import traceback
+from itertools import groupby
 
 import pytest
 import trio
 
 from hosepipe import (
+    API_KEY,
     CARD_NUMBER,
     EMAIL,
+    Budget,
     Citation,
+    Document,
     GuardRejected,
     Handler,
+    Limited,
+    Message,
     Pipe,
     Pipeline,
     ProviderError,
     Reasoning,
     Reject,
     ToolCall,
+    ToolResult,
     moderate,
     node,
     redact,
@@ -226,3 +234,107 @@ async def test_a_generators_own_timeout_does_not_interrupt_a_moderator(autojump_
     with trio.move_on_after(0.5):
         await pipe.invoke("hi")
     assert trio.current_time() == started + 0.5
+
+
+KEY = "sk-" + "a1" * 15
+
+
+async def test_json_escapes_in_a_tool_result_hide_nothing(caplog):
+    async def read():
+        return {"text": f'keys:\n{KEY}\t"{ADDRESS}"'}
+
+    guards = [redact(API_KEY), redact(EMAIL)]
+    model = Scripted([ToolCall("1", "read", {})], ["ok"])
+    await Pipe(model, tools=[read], tool_result_guards=guards).invoke("hi")
+    assert json.loads(model.requests[1].messages[-1].parts[0].content) == {
+        "text": 'keys:\n[redacted]\t"[redacted]"'
+    }
+    seen = await observe(
+        Pipe(Scripted([ToolCall("1", "read", {})], ["ok"]), tools=[read], guards=guards), caplog
+    )
+    assert KEY not in seen and ADDRESS not in seen
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        FileNotFoundError(2, "missing", ADDRESS),
+        ValueError({"to": ADDRESS}),
+        ExceptionGroup("", [KeyError(ADDRESS)]),
+    ],
+    ids=lambda error: type(error).__name__,
+)
+async def test_no_kind_of_exception_quotes_guarded_text(caplog, error):
+    async def fail(text: str = ""):
+        raise error
+
+    model = Scripted([ToolCall("1", "fail", {})], ["ok"])
+    seen = await observe(Pipe(model, tools=[fail], transformation=fail, guards=[redact(EMAIL)]), caplog)
+    assert type(error).__name__ in seen and ADDRESS not in seen
+
+
+async def test_a_pipe_inside_a_tool_does_not_show_the_tools_arguments(caplog):
+    async def ask(question: str):
+        return await Pipe(Scripted("fine")).invoke(question)
+
+    model = Scripted([ToolCall("1", "ask", {"question": ADDRESS}), ToolCall("2", ADDRESS, {})], ["ok"])
+    assert ADDRESS not in await observe(Pipe(model, tools=[ask], guards=[redact(EMAIL)]), caplog)
+
+
+async def test_guarded_thinking_comes_before_the_answer_and_keeps_a_signature_that_fits(autojump_clock):
+    async def hang():
+        await trio.sleep_forever()
+
+    for thought, kept in [("I should look", True), (f"I ask {ADDRESS}", False)]:
+        heard = []
+        model = Scripted([Reasoning(thought, "signed"), "Let me look. ", ToolCall("1", "hang", {})])
+        pipe = Pipe(model, tools=[hang], guards=[redact(EMAIL)]).streaming_callbacks(heard.append)
+        async with pipe.stream("hi") as reader:
+            await reader.receive()
+            await trio.sleep(1)
+        assert [role for role, _ in groupby(chunk.role for chunk in heard)] == ["reasoning", "model"]
+        assert isinstance(reader.snapshot().messages[1].parts[0], Reasoning) is kept
+
+
+async def test_a_tool_whose_result_is_rejected_is_still_recorded_as_run():
+    async def pay():
+        return "secret"
+
+    pipe = Pipe(Scripted([ToolCall("1", "pay", {})]), tools=[pay], tool_result_guards=[stop_on("secret")])
+    with pytest.raises(GuardRejected) as caught:
+        await pipe.invoke("hi")
+    assert caught.value.partial.messages[-1].parts[0].content == "The tool ran, but its result was withheld."
+
+
+async def test_attached_text_and_a_callers_tool_results_are_guarded():
+    model = Scripted("ok")
+    history = [
+        Message("user", ["see", Document(ADDRESS.encode(), "text/plain")]),
+        Message("assistant", [ToolCall("1", "f", {})]),
+        Message("user", [ToolResult("1", ADDRESS), "thanks"]),
+    ]
+    await Pipe(model, prompt_guards=[redact(EMAIL)], tool_result_guards=[redact(EMAIL)]).invoke(history)
+    attached, _, result, thanks = model.requests[0].messages
+    assert (attached.parts[1].data, result.parts, thanks.text) == (
+        b"[redacted]",
+        (ToolResult("1", "[redacted]"),),
+        "thanks",
+    )
+
+
+async def test_a_moderator_may_share_a_limit_with_the_pipe_that_it_judges(autojump_clock):
+    model = Limited(Scripted("One. Two. Three."), concurrency=1, budget=Budget(500))
+
+    async def check(text):
+        return bool(await Pipe(model).invoke(text))
+
+    with trio.fail_after(1):
+        assert await Pipe(model, guards=[moderate(check, by="sentence")]).invoke("hi") == "One. Two. Three."
+
+
+async def test_a_secret_split_between_dict_chunks():
+    def rewrite(text):
+        yield from [{"to": "kim@exa"}, {"to": "mple.org"}]
+
+    pipe = Pipe(Scripted("x"), guards=[redact(EMAIL)], transformation=rewrite)
+    assert await streamed(pipe) == [await pipe.invoke("hi")] == [{"to": "[redacted]"}]

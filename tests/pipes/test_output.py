@@ -4,7 +4,8 @@ import attrs
 import pydantic
 import pytest
 
-from hosepipe import EMAIL, Pipe, ToolCall, ValidationFailed, redact
+from hosepipe import EMAIL, Pipe, ToolCall, ToolDefinition, ValidationFailed, redact
+from hosepipe.models import RefusalDelta, Report
 from hosepipe.testing import Scripted
 from tests.support import read_all, streamed
 
@@ -92,3 +93,34 @@ async def test_previews_grow_start_again_for_a_repair_and_end_with_the_value():
             {"name": "Oslo", "size": 7},
             City("Oslo", 7),
         ]
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 5, 100])
+async def test_guards_read_a_structured_answer_through_its_escapes_in_any_cutting(size):
+    async def look():
+        return 7
+
+    text = r'{"name": "To:\nkim@example.org \"b\u0040example.org\" \\ \u0022\ud83d\ude00",' + '\n"size": 1}'
+    chunks = [text[start : start + size] for start in range(0, len(text), size)]
+    model = Scripted(["I ask kim@example.org", ToolCall("1", "look", {})], chunks)
+    async with Pipe(model, output=City, tools=[look], guards=[redact(EMAIL)]).previews("hi") as reader:
+        previews = await read_all(reader)
+    assert previews[-1] == City('To:\n[redacted] "[redacted]" \\ "😀', 1)
+    assert "example" not in repr(previews)
+
+
+@pytest.mark.parametrize(
+    ("step", "cause"), [(RefusalDelta("No."), r"refused \(No"), (Report("max_tokens"), "max_tokens")]
+)
+async def test_an_unfinished_value_names_the_cause(step, cause):
+    with pytest.raises(ValidationFailed, match=cause):
+        await Pipe(Scripted(['{"na', step]), output=City).invoke("hi")
+
+
+@pytest.mark.parametrize(
+    "options", [{"output": City}, {"validator": bool}, {"transformation": lambda text: text + "!"}]
+)
+async def test_calls_for_the_caller_are_returned_before_anything_is_judged(options):
+    pipe = Pipe(Scripted([ToolCall("1", "ask", {})]), tools=[ToolDefinition("ask")], **options)
+    result = await pipe.run("hi")
+    assert (result.metadata.tool_use[0].id, result.messages[-1].role, result.text) == ("1", "tool", "")

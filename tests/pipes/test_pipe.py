@@ -15,6 +15,7 @@ from hosepipe import (
     sentences,
 )
 from hosepipe.events import Finished, ModelFinished, Started, TextDelta
+from hosepipe.models import TextBlock
 from hosepipe.testing import Scripted
 from tests.support import read_all, read_until_error, streamed
 
@@ -138,3 +139,10 @@ async def test_split_characters_are_mended(chunks, text):
         == text
         == await Pipe(Scripted(chunks)).invoke("hi")
     )
+
+
+async def test_a_blank_block_stays_in_the_history_as_part_of_its_neighbour():
+    result = await Pipe(Scripted([TextBlock(0), "One.", TextBlock(1), "\n\n", TextBlock(2), "Two."])).run(
+        "hi"
+    )
+    assert result.messages[-1] == Message("assistant", "One.\n\nTwo.")

@@ -185,3 +185,14 @@ def test_bad_tools_are_refused():
     for tools in ([lambda: 1], [add, tool(add)], ["add"]):
         with pytest.raises(ConfigurationError):
             Pipe(Scripted("ok"), tools=tools)
+
+
+async def test_more_sync_tools_run_at_once_than_trio_has_threads():
+    together = threading.Barrier(50)
+
+    def wait():
+        return together.wait(10) >= 0
+
+    model = Scripted([ToolCall(str(number), "wait", {}) for number in range(50)], ["ok"])
+    await Pipe(model, tools=[wait]).invoke("hi")
+    assert {result.content for result in results_sent(model)} == {"true"}

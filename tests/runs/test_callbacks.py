@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 import trio
 
-from hosepipe import END, START, ConfigurationError, Graph, Pipe, SlowConsumer, current_run, in_thread
+from hosepipe import END, START, ConfigurationError, Graph, Pipe, SlowConsumer, current_run, in_thread, node
 from hosepipe.testing import Scripted
 from tests.support import live_tasks, read_until_error, streamed
 
@@ -287,3 +287,59 @@ async def test_bad_registrations_are_refused(pipe):
         await pipe.invoke("hi", callbacks=print)
     with pytest.raises(TypeError, match="callback"):
         await pipe.invoke("hi", callback=[print])
+
+
+async def test_a_replaced_slot_loses_no_queued_chunk(autojump_clock):
+    heard = []
+
+    async def slow(chunk):
+        await trio.sleep(1)
+        heard.append(chunk)
+
+    pipe = Pipe(Scripted(MANY)).set_streaming_callback(slow)
+    async with pipe.stream("hi") as reader:
+        await trio.sleep(10.5)
+        pipe.set_streaming_callback(heard.append)
+        await reader.concat()
+    assert heard == MANY
+
+
+@pytest.mark.parametrize("at_once", [1, 5])
+async def test_a_nested_call_is_heard_before_it_returns_and_leaves_no_task(autojump_clock, at_once):
+    async def ask(_):
+        for _ in range(20):
+            heard = []
+
+            async def slow(chunk, heard=heard):
+                await trio.sleep(1)
+                heard.append(chunk)
+
+            pipe = Pipe(Scripted(ABC)).streaming_callbacks(slow)
+            async with trio.open_nursery() as nursery:
+                for _ in range(at_once):
+                    nursery.start_soon(pipe.invoke, "hi")
+            assert sorted(heard) == sorted(ABC * at_once)
+        await trio.sleep(1)
+        return [task.name for task in trio.lowlevel.current_task().parent_nursery.child_tasks]
+
+    assert await node(invoke=ask).invoke("hi") == ["hosepipe node ask"]
+
+
+async def test_a_hung_callback_does_not_hold_a_nested_call_for_ever(autojump_clock):
+    pipe = Pipe(Scripted(ABC)).streaming_callbacks(hang, on_error=lambda *_: None)
+    assert (await node(invoke=pipe.invoke).invoke("hi"), trio.current_time()) == ("abc", 30)
+
+
+@pytest.mark.parametrize("overflow", ["drop_oldest", "drop_newest", "detach"])
+async def test_a_quick_callback_loses_nothing_to_parallel_bursts(overflow):
+    heard, graph = [], Graph()
+    for name in "abcdefgh":
+        graph.add_node(name, Pipe(Scripted(MANY))).add_edge(START, name).add_edge(name, END)
+    await graph.streaming_callbacks(heard.append, overflow=overflow).compile().invoke("hi")
+    assert len(heard) == 8 * len(MANY)
+
+
+async def test_an_answer_with_no_json_form_is_still_heard():
+    heard = []
+    assert await node(invoke=lambda _: {(1, 2): 3}).invoke("hi", callbacks=[heard.append]) == {(1, 2): 3}
+    assert heard == ["{(1, 2): 3}"]

@@ -230,3 +230,19 @@ async def test_a_failed_source_ends_the_merge_and_closes_the_others():
         assert await read_until_error(both) == (["a"], error)
         with pytest.raises(trio.BrokenResourceError):
             await other.send("b")
+
+
+async def test_a_source_is_not_read_once_nobody_can_take_its_items(autojump_clock):
+    pulled = count()
+
+    async def endless():
+        while True:
+            yield next(pulled)
+
+    async def failing():
+        raise KeyError
+        yield
+
+    async with merge(endless(), failing()), Reader.of(pulled).copy(2, "detach"):
+        await trio.sleep(1)
+    assert next(pulled) < 200

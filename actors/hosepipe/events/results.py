@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from typing import Any, Literal, TypeAlias
 
 from attrs import evolve, field, frozen
@@ -143,5 +144,10 @@ class Result:
 
 def assistant_turn(parts: list[Part]) -> list[Message]:
     """The parts as one message that providers accept, or as none: they refuse blank text and empty turns."""
-    parts = [part for part in parts if not isinstance(part, Text) or part.text.strip()]
-    return [Message("assistant", parts)] if any(isinstance(part, Text | ToolCall) for part in parts) else []
+    kept: list[Part] = []
+    for is_text, run in groupby(parts, lambda part: isinstance(part, Text)):
+        if not is_text:
+            kept += run
+        elif (text := "".join(part.text for part in run if isinstance(part, Text))).strip():
+            kept.append(Text(text))
+    return [Message("assistant", kept)] if any(isinstance(part, Text | ToolCall) for part in kept) else []

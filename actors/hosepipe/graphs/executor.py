@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections import ChainMap, Counter
+from contextvars import copy_context
 from functools import partial
+from math import inf
 from typing import Any
 
 import trio
+from trio.lowlevel import enable_ki_protection
 
 from ..errors import ConfigurationError, LimitExceeded
 from ..runs import Run, execute, private_copy
@@ -23,7 +26,8 @@ class Actor:
         self.vertex = vertex
         #: The inlets that it has yet to release.
         self.targets = inlet.targets
-        self.readers = 0
+        #: How many of them are still reading, once it has begun to write.
+        self.readers = -1
         self.run: Run | None = None
         self.scope = ActorScope()
 
@@ -38,6 +42,8 @@ class Executor:
 
     def __init__(self, plan: Plan, run: Run, out: Sink[Any] | None) -> None:
         self._plan, self._run, self._out = plan, run, out
+        self._context = copy_context()
+        self._task_name = f"hosepipe node {run.label}"
         self._fan_ins = plan.fan_ins
         self._live: set[Actor] = set()
         self._passes: Counter[str] = Counter()
@@ -46,13 +52,14 @@ class Executor:
         self._fatal: Exception | None = None
 
     async def execute(self, source: Any) -> Any:
-        start, end, *_ = lay_out(self._plan, self._plan.whole, ChainMap(), None)
-        async with actors() as self._nursery:
-            first = start.targets[0]
-            if self._out is not None and len(start.targets) == first.pending == 1 and first is not end:
-                start = first  # The only reader of the input takes it over, which saves a task.
-            self._start(start, source)
-        if error := self._fatal or end.error:
+        try:
+            async with actors() as self._nursery:
+                end = self._begin(source)
+        except trio.Cancelled:
+            if self._fatal is None:
+                raise
+        error = end.error if self._fatal is None else self._fatal
+        if error is not None:
             for other, name in self._failures.values():
                 if other is not error and other is not error.__context__:
                     vars(error).setdefault("__notes__", []).append(f"the node {name!r} failed too: {other!r}")
@@ -61,12 +68,21 @@ class Executor:
             raise ConfigurationError("the branches chose no way to END")
         return None if self._out is not None else self._value(end)
 
+    def _begin(self, source: Any) -> Inlet:
+        start, end, *_ = lay_out(self._plan, self._plan.whole, ChainMap(), None)
+        first = start.targets[0]
+        if self._out is not None and len(start.targets) == first.pending == 1 and first is not end:
+            start = first  # The only reader of the input takes it over, which saves a task.
+        self._start(start, source)
+        return end
+
     def _abort(self, error: Exception) -> None:
-        self._fatal = self._fatal or error
+        self._fatal = error if self._fatal is None else self._fatal
         for actor in self._live:
             actor.stop()
         self._nursery.cancel_scope.cancel()
 
+    @enable_ki_protection
     def _start(self, inlet: Inlet, source: Any) -> None:
         inlet.started = True
         name = inlet.port.name
@@ -83,8 +99,11 @@ class Executor:
                     held += unfed.targets
             self._release(held)
         actor = Actor(self._plan.vertices[name], inlet)
+        inlet.targets, inlet.values = [], {}  # Or a loop would keep every pass alive.
         self._live.add(actor)
-        self._nursery.start_soon(self._act, actor, source, name=f"hosepipe node {self._run.label}/{name}")
+        # The caller is the node before it, whose context variables are its own business.
+        spawn = partial(self._nursery.start_soon, name=f"{self._task_name}/{name}")
+        self._context.run(spawn, self._act, actor, source)
 
     async def _act(self, actor: Actor, source: Any) -> None:
         error = None
@@ -93,6 +112,9 @@ class Executor:
                 await self._work(actor, source)
         except Exception as failure:
             error = failure
+            stopping = actor.scope.scope.cancel_called or trio.current_effective_deadline() == -inf
+            if stopping and id(error) not in self._failures:
+                self._abort(error)  # Nobody is left to read it.
             self._failures.setdefault(id(error), (error, actor.vertex.key))
         finally:
             self._live.discard(actor)
@@ -107,14 +129,16 @@ class Executor:
         if error is not None and self._out is None:
             self._abort(error)
         elif self._fatal is None:
-            if actor.scope.scope.cancelled_caught and actor.readers:
+            if actor.scope.scope.cancelled_caught and actor.readers != 0:
                 error = next(reversed(self._failures.values()))[0]
                 for target in actor.targets:
                     if not target.started and target.port.name != END:
                         target.senders.pop(actor.vertex.key, None)
-            self._release(actor.targets, error)
+            targets, actor.targets = actor.targets, []
+            self._release(targets, error)
 
     async def _work(self, actor: Actor, source: Any) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()
         vertex, streaming = actor.vertex, self._out is not None
         if vertex.source is not None:
             source = await self._choose(actor, source)
@@ -171,7 +195,7 @@ class Executor:
             if inlet.channel is not None and inlet.channel.closed:
                 continue
             if inlet.port in self._fan_ins:
-                sink = Converted(sink, partial(_keyed, key))
+                sink = Converted(sink, partial(_keyed, self._plan.ranked(key)))
             sinks.append(Converted(sink, private_copy) if position else sink)
         actor.readers = len(sinks)
         if not sinks:
@@ -192,6 +216,7 @@ class Executor:
             if not sender.readers and sender in self._live:
                 sender.stop()
 
+    @enable_ki_protection
     def _release(self, inlets: list[Inlet], error: Exception | None = None) -> None:
         for inlet in release(inlets, error):
             if inlet.port.name == END:
@@ -200,13 +225,13 @@ class Executor:
                 self._start(inlet, self._value(inlet))
             else:
                 inlet.channel.end(inlet.error)
-        if error is not None and (self._fan_ins or not inlets):
+        if error is not None and self._fan_ins:
             self._stop_bystanders(error, inlets)
 
     def _stop_bystanders(self, error: Exception, inlets: list[Inlet]) -> None:
         """A failure that waits at a fan-in ends the other arms, but not those that carry its last chunks."""
         if any(inlet.pending or not inlet.senders for inlet in inlets):
-            downstream = reachable([self._failures[id(error)][1]], self._plan.edges)
+            downstream = reachable([self._failures[id(error)][1]], self._plan.forward)
             for actor in self._live:
                 if actor.vertex.name not in downstream:
                     actor.stop()

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..streams import Channel
-from .plan import Loop, Plan, Port
+from .plan import END, Loop, Plan, Port
 
 if TYPE_CHECKING:
     from .executor import Actor
@@ -64,15 +64,15 @@ def _connect(plan: Plan, loop: Loop, inlets: ChainMap[Port, Inlet], around: Chai
 
 
 def release(inlets: list[Inlet], error: Exception | None = None) -> Iterator[Inlet]:
-    """Count one sender off each inlet. Yields those that are now complete and were used, or lead nowhere."""
+    """Count one sender off each inlet. Yields those that are now complete and were used, and END."""
     unvisited = [(inlet, error) for inlet in inlets]
     while unvisited:
         inlet, error = unvisited.pop()
         inlet.pending -= 1
-        inlet.error = inlet.error or error
+        inlet.error = error if inlet.error is None else inlet.error
         if inlet.pending:
             continue
-        if inlet.senders or not inlet.targets:
+        if inlet.senders or inlet.port.name == END:
             yield inlet
         else:
             unvisited += [(target, inlet.error) for target in inlet.targets]

@@ -83,7 +83,9 @@ class Pipeline(CompiledGraph[In, Out]):
         while unique in self._stages:
             self._repeats[name] += 1
             unique = f"{name}_{self._repeats[name] + 1}"
-        self._graph.add_node(unique, runnable, capacity=capacity or runnable.capacity or self._capacity)
+        self._graph.add_node(
+            unique, runnable, capacity=runnable.capacity or self._capacity if capacity is None else capacity
+        )
         self._stages[unique] = Child("node", unique, runnable)
         self._compiled = None
         return self

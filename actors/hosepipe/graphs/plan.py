@@ -11,6 +11,7 @@ from attrs import Factory, define
 
 from ..errors import ConfigurationError
 from ..runs import Runnable
+from ..streams import RankedKey
 
 START = "<start>"
 END = "<end>"
@@ -91,7 +92,7 @@ class Plan:
             for port in vertex.ports:
                 self.senders.setdefault(port, []).append(vertex)
         self._find_exits(self.whole)
-        forward = {
+        self.forward = forward = {
             name: [port.name for port in one.ports if not port.again] for name, one in vertices.items()
         }
         self.order = {name: at for at, name in enumerate(TopologicalSorter(reverse(forward)).static_order())}
@@ -102,6 +103,12 @@ class Plan:
         self.fan_ins = {
             port for name, ports in self.meetings.items() if not vertices[name].source for port in ports
         }
+
+    def ranked(self, key: str) -> RankedKey:
+        """A sender's name, for a fan-in whose chunks join to a dict in the same order as `invoke` gives."""
+        ranked = RankedKey(key)
+        ranked.rank = self.order[key]
+        return ranked
 
     def capacity(self, port: Port) -> int | None:
         senders = (self.vertices[vertex.key] for vertex in self.senders[port])

@@ -47,4 +47,6 @@ def sentences(
         if rest := cutter.flush():
             yield rest
 
-    return node(transform=cut, name="sentences", capacity=capacity)
+    stage = node(transform=cut, name="sentences", capacity=capacity)
+    stage.empty = ""
+    return stage

@@ -26,6 +26,10 @@ _NO_ATTEMPT = Assembler()
 _DEADLINE_SLACK = 0.001
 
 
+def worth_retrying(error: ProviderError) -> bool:
+    return error.retryable and (error.retry_after or 0) <= _LONGEST_RETRY_AFTER
+
+
 @frozen
 class Patience:
     """How often to try again, and how many seconds to wait for the first and for each later delta."""
@@ -62,9 +66,7 @@ class ModelCall:
                 return await model.attempt(self)
             except ProviderError as error:
                 asked = error.retry_after or 0
-                if self.delivered or not error.retryable or retries == self.patience.retries:
-                    raise
-                if asked > _LONGEST_RETRY_AFTER:
+                if self.delivered or not worth_retrying(error) or retries == self.patience.retries:
                     raise
             backoff = min(_FIRST_BACKOFF * 2.0 ** min(retries, 16), _LONGEST_BACKOFF)
             await trio.sleep(max(asked, backoff * random.uniform(0.5, 1)))
@@ -94,7 +96,9 @@ class ModelCall:
         except BaseException as error:
             failure = error
             if self.run.guards and isinstance(error, Exception):
-                guard_error(self.run.guards, error)
+                error.__cause__ = error.__context__ = None  # A cause may hold part of a secret.
+                if (failure := guard_error(self.run.guards, error)) is not error:
+                    raise failure from None
             raise
         finally:
             self._latency_ms = (trio.current_time() - attempt.started_at) * 1000

@@ -7,7 +7,7 @@ from typing import Self
 
 from ..errors import ConfigurationError, ProviderError
 from ..runs import logger
-from .call import ModelCall
+from .call import ModelCall, worth_retrying
 from .provider import Model
 
 
@@ -27,13 +27,18 @@ class Fallback(Model):
         self._entered: list[AsyncExitStack] = []
 
     async def attempt(self, call: ModelCall) -> None:
-        for position, model in enumerate(self.models, 1):
+        errors: list[ProviderError] = []
+        for model in self.models:
+            if errors:
+                logger.warning("%s: falling back after %r", call.run.label, errors[-1])
             try:
                 return await model.attempt(call)
             except ProviderError as error:
-                if call.delivered or position == len(self.models):
+                if call.delivered:
                     raise
-                logger.warning("%s: falling back after %r", call.run.label, error)
+                errors.append(error)
+        # Another round is worth trying if any model may recover, once each has had the rest it asked for.
+        raise max(reversed(errors), key=lambda error: (worth_retrying(error), error.retry_after or 0))
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:

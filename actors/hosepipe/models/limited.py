@@ -10,17 +10,28 @@ from typing import Self
 import trio
 
 from ..errors import BudgetExceeded, ConfigurationError
+from ..events import Document, Image
+from ..runs import Run, judged_run
 from ..streams import check_positive, size_of
 from .call import ModelCall
 from .fallback import check_model
-from .provider import Model
+from .provider import Model, Request
 
 _BYTES_PER_TOKEN = 3
 _USUAL_ANSWER_TOKENS = 1024
+_USUAL_ATTACHMENT_TOKENS = 1600
 
 
 def _estimate(size: int) -> int:
     return size // _BYTES_PER_TOKEN + 1
+
+
+def _estimate_prompt(request: Request) -> int:
+    tokens = _estimate(size_of([request.system, request.tools]))
+    for part in (part for message in request.messages for part in message.parts):
+        is_text = not isinstance(part, Image | Document) or part.media_type.startswith("text/")
+        tokens += _estimate(size_of(part)) if is_text else _USUAL_ATTACHMENT_TOKENS
+    return tokens
 
 
 class Budget:
@@ -46,11 +57,12 @@ class Budget:
             raise BudgetExceeded(f"the budget of {self.tokens} tokens is spent ({self.spent} used)")
 
     async def _reserve(self, tokens: int) -> None:
-        async with self._queue:
-            while self.remaining and self._reserved >= self.remaining:
-                await self._settled.park()
-            self._check()
-            self._reserved += tokens
+        if judged_run.get() is None:  # A guard's call must not wait for the call that waits for it.
+            async with self._queue:
+                while self.remaining and self._reserved >= self.remaining:
+                    await self._settled.park()
+        self._check()
+        self._reserved += tokens
 
     def _settle(self, reserved: int, spent: int) -> None:
         self._reserved -= reserved
@@ -107,13 +119,20 @@ class Limited(Model):
             trio.Semaphore(concurrency) if concurrency else nullcontext()
         )
         self._rate = _Rate(rpm) if rpm else None
+        self._holders: set[Run] = set()
 
     async def attempt(self, call: ModelCall) -> None:
-        async with self._slots:
-            if self.budget is None:
-                await self._attempt_in_turn(call)
-            else:
-                await self._attempt_within(self.budget, call)
+        # A guard's own call borrows the place of the call that waits for it, which would otherwise never end.
+        borrows = judged_run.get() in self._holders
+        async with nullcontext() if borrows else self._slots:
+            self._holders.add(call.run)
+            try:
+                if self.budget is None:
+                    await self._attempt_in_turn(call)
+                else:
+                    await self._attempt_within(self.budget, call)
+            finally:
+                self._holders.discard(call.run)
 
     async def _attempt_in_turn(self, call: ModelCall) -> None:
         if self._rate:
@@ -122,7 +141,7 @@ class Limited(Model):
 
     async def _attempt_within(self, budget: Budget, call: ModelCall) -> None:
         request = call.request
-        prompt_tokens = _estimate(size_of([request.system, request.messages, request.tools]))
+        prompt_tokens = _estimate_prompt(request)
         reserved = prompt_tokens + (request.max_tokens or _USUAL_ANSWER_TOKENS)
         await budget._reserve(reserved)
         earlier = len(call.costs)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
-from ..errors import LimitExceeded, ProviderError, ValidationFailed
+from ..errors import ValidationFailed
 from ..events import DraftDiscarded, Prompt, Result, as_messages, to_text
 from ..models import OutputSchema, Request
-from ..runs import Run, guard_value
+from ..runs import Run
 from ..streams import Collector, Fanout, Sink, put_value
 from .children import Rejection, reason_to_reject, review_request, run_child
 from .conversation import Conversation
@@ -51,6 +51,7 @@ class Answering:
             self._held, self._answer = Collector(run.limits), _Answer(run, out)
         live = self._held is None
         self._conversation = Conversation(pipe, run, self._history, out if live else self._held, live)
+        self._transcript = self._conversation.transcript
 
     async def answer(self, streaming: bool) -> Any:
         run = self._run
@@ -60,18 +61,17 @@ class Answering:
         passing = (
             streaming and self._held is None and not (run.guards or run.event_queues or self._pipe.tools)
         )
-        try:
-            await self._conversation.hold(await self._request(), may_forget=passing)
-        except ProviderError as error:
-            error.partial = self._partial()
-            raise
-        if self._held is not None and self._answer is not None:
+        await self._conversation.hold(await self._request(), may_forget=passing)
+        # A draft that ends in calls for the caller to run is not yet an answer to judge.
+        if (
+            self._held is not None
+            and self._answer is not None
+            and self._transcript.metadata.stop_reason != "tool_use"
+        ):
             await self._settle(self._held.items, self._answer)
         if streaming:
-            if not run.meter.count and run.edge != "call" and self._out is not None:
-                await put_value(self._out, "", run.limits)  # The next stage needs a value to start from.
             return None
-        return self._conversation.text if self._answer is None else self._answer.released.value("")
+        return self._transcript.text if self._answer is None else self._answer.released.value("")
 
     async def _request(self) -> Request:
         pipe, shape = self._pipe, self._shape
@@ -95,7 +95,9 @@ class Answering:
         """Judge the draft, repair it once if need be, and release it."""
         run = self._run
         text = "".join(chunks)
-        value, reason = await self._judge(text)
+        if self._shape:
+            text = self._transcript.last_text
+        value, reason = await self._judge(text, self._why_unfinished())
         repaired = reason is not None and "branch" in self._children
         if reason is not None and repaired:
             schema = json.dumps(self._shape.schema) if self._shape else None
@@ -122,8 +124,7 @@ class Answering:
                     raise ValidationFailed(reason, value)
             text = to_text(value)
         if self._shape:
-            self._text = to_text(value) if run.guards else text
-            self._is_draft |= self._text != text
+            self._text = text
         for item in [value] if self._shape else chunks:
             await put_value(answer, item, run.limits)
 
@@ -131,15 +132,21 @@ class Answering:
         if self._shape is None:
             return text, None
         try:
-            value = self._shape.parse(text)
+            return self._shape.parse(text), None
         except Mismatch as mismatch:
             return text, str(mismatch)
-        # JSON escapes can spell what the guards did not see in the text.
-        return await guard_value(self._run.guards, value) if "\\" in text else value, None
 
-    async def _judge(self, text: str) -> tuple[Any, str | None]:
+    def _why_unfinished(self) -> str:
+        metadata = self._transcript.metadata
+        if metadata.refusal:
+            return f"the model refused ({metadata.refusal}): "
+        return "" if metadata.stop_reason == "end_turn" else f"the model stopped at {metadata.stop_reason}: "
+
+    async def _judge(self, text: str, unfinished: str = "") -> tuple[Any, str | None]:
         run = self._run
-        value, reason = await self._parse(self._conversation.last_text(text) if self._shape else text)
+        value, reason = await self._parse(text)
+        if reason is not None:
+            reason = unfinished + reason
         if reason is None and (validator := self._children.get("validator")):
             judged = review_request(self._prompt, text) if validator.runnable.speaks else value
             reason = reason_to_reject(await run_child(run, validator, judged))
@@ -152,22 +159,14 @@ class Answering:
     def result(self) -> Result:
         """What has been released. A draft that has yet to be accepted is no part of it."""
         if self._answer is None:
-            return self._result(self._conversation.text, None)
+            return self._result(self._transcript.text, None)
         value = self._answer.released.value("")
         text = self._text or to_text(value)
-        is_own = not self._is_draft and (self._shape or text == self._conversation.text)
+        is_own = not self._is_draft and (self._shape or text == self._transcript.text)
         result = self._result(text, None if is_own else text)
         return result if isinstance(value, str) and not self._text else evolve(result, output=value)
 
-    def _partial(self) -> Result | None:
-        run = self._run
-        metrics = evolve(run.metrics(), error_after_first_byte=run.meter.first_at is not None)
-        try:
-            return evolve(self._result(self._conversation.text, None), total_usage=run.usage, metrics=metrics)
-        except LimitExceeded:
-            return None
-
     def _result(self, text: str, answer: str | None) -> Result:
-        conversation = self._conversation
-        reasoning = "\n\n".join(filter(None, [self._reasoned, conversation.thinking]))
-        return Result(text, reasoning, None, conversation.messages(answer), conversation.metadata)
+        transcript = self._transcript
+        reasoning = "\n\n".join(filter(None, [self._reasoned, transcript.thinking]))
+        return Result(text, reasoning, None, transcript.messages(answer), transcript.metadata)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
 import re
-from collections.abc import Callable
 from typing import Any
 
+import trio
 from attrs import frozen
 
 from ..errors import ConfigurationError
 from ..events import Message, Prompt, as_messages
-from ..runs import Child, Edge, Node, Run, Voice, as_runnable, execute
+from ..runs import Child, Edge, Node, Run, Voice, accepts, as_runnable, execute
 from ..streams import Sink, actors
 
 _UNNAMED = ("pipe", "node", "graph", "pipeline")
@@ -87,17 +86,11 @@ def reason_to_reject(verdict: object) -> str | None:
 
 def as_child(edge: Edge, given: Any) -> Child:
     runnable = as_runnable(given, f"a {edge} child")
-    if edge == "branch" and runnable is not given and _takes_three(given):
+    if edge == "branch" and runnable is not given and accepts(given, 3) and not accepts(given, 1):
         runnable = Node({"invoke": lambda it: given(it.prompt, it.answer, it.reason)}, runnable.name, None)
+    elif runnable is not given and not accepts(given, 1):
+        raise ConfigurationError(f"a {edge} function takes one argument{', or three' * (edge == 'branch')}")
     return Child(edge, edge if runnable.name in _UNNAMED else runnable.name, runnable)
-
-
-def _takes_three(function: Callable[..., Any]) -> bool:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:
-        return False
-    return sum(one.default is one.empty and one.kind <= one.POSITIONAL_OR_KEYWORD for one in parameters) == 3
 
 
 class _Understudy(Voice):
@@ -118,6 +111,7 @@ async def run_child(parent: Run, child: Child, value: Any, out: Sink[Any] | None
     returned = []
 
     async def work() -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()
         returned.append(await execute(run, "invoke" if out is None else "stream", value, out, echo))
 
     async with actors() as nursery:

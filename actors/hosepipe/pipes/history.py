@@ -1,4 +1,4 @@
-"""Turning any conversation into one that providers accept."""
+"""Preparing a conversation for a provider."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from attrs import evolve
 
-from ..events import Message, Part, ToolCall, ToolResult
+from ..events import Document, Message, Part, Text, ToolCall, ToolResult
+from ..runs import GuardSpec, guard_text
 
 NOT_RUN = "This tool call was not run to its end, so it has no result."
 
@@ -19,12 +20,12 @@ def well_formed(messages: Iterable[Message]) -> list[Message]:
     history: list[Message] = []
     results: dict[str, ToolResult] = {}
     for message in messages:
-        if results and message.role == "tool":
-            for part in message.parts:
-                if isinstance(part, ToolResult):
-                    results[part.call_id] = part
+        if results and (given := [part for part in message.parts if isinstance(part, ToolResult)]):
+            results.update({result.call_id: result for result in given})
             history[-1] = Message("tool", results.values())
-            continue
+            message = Message("user", [part for part in message.parts if not isinstance(part, ToolResult)])
+            if not message.parts:
+                continue
         history.append(message)
         results = {
             part.id: ToolResult(part.id, NOT_RUN, is_error=True)
@@ -43,3 +44,20 @@ def sendable(parts: Sequence[Part], answered: bool) -> list[Part]:
         for part in parts
         if answered or not isinstance(part, ToolCall) or part.complete
     ]
+
+
+async def guard_turn(message: Message, prompt: Sequence[GuardSpec], results: Sequence[GuardSpec]) -> Message:
+    """A turn of the prompt, with what the user wrote or attached as text, and any tool results, guarded."""
+    if message.role not in ("user", "tool") or not (prompt or results):
+        return message
+    text = await guard_text(prompt, message.text)
+    parts: list[Part] = [] if text == message.text else [Text(text)]
+    for part in message.parts:
+        if isinstance(part, ToolResult):
+            part = evolve(part, content=await guard_text(results, part.content))
+        elif isinstance(part, Document) and part.media_type.startswith("text/") and prompt:
+            guarded = await guard_text(prompt, part.data.decode(errors="surrogateescape"))
+            part = evolve(part, data=guarded.encode(errors="surrogateescape"))
+        if text == message.text or not isinstance(part, Text):
+            parts.append(part)
+    return Message(message.role, parts)

@@ -9,12 +9,14 @@ from math import inf
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 from ..errors import ConfigurationError
-from ..events import CallMetadata, Message, Prompt, Result, Text, as_messages
+from ..events import CallMetadata, Message, Prompt, Result, as_messages
 from ..models import Model, Patience, check_model
-from ..runs import Child, Edge, GuardSpec, Mode, Options, Run, Runnable, check_guards, guard_text
+from ..runs import Child, Edge, GuardSpec, Mode, Options, Run, Runnable, accepts, check_guards, guard_text
 from ..streams import Reader, check_positive
 from .answering import Answering
 from .children import as_child
+from .guards.escapes import through_json
+from .history import guard_turn
 from .previews import Previewer
 from .schema import Shape
 from .tools import Tool, ToolSpec, index_tools
@@ -86,10 +88,12 @@ class Pipe(Runnable[Prompt, T], Generic[T]):
         idle_timeout: float | None = 300,
     ) -> None:
         super().__init__(name)
-        if not (system is None or isinstance(system, str) or callable(system)):
+        if not (system is None or isinstance(system, str) or (callable(system) and accepts(system, 1))):
             raise ConfigurationError(f"system is text or a function of the run, not {system!r}")
         if not isinstance(retries, int) or retries < 0:
             raise ConfigurationError(f"retries must be a whole number, 0 or more, not {retries!r}")
+        if not isinstance(temperature, int | float | None):
+            raise ConfigurationError(f"temperature is a number, not {temperature!r}")
         check_positive("max_tool_rounds", max_tool_rounds, whole=True)
         optional = {
             "max_tokens": max_tokens,
@@ -110,7 +114,7 @@ class Pipe(Runnable[Prompt, T], Generic[T]):
         self.guards = check_guards(guards)
         self.prompt_guards = check_guards(prompt_guards)
         self.tool_input_guards = check_guards(tool_input_guards)
-        self.tool_result_guards = check_guards(tool_result_guards)
+        self.tool_result_guards = through_json(check_guards(tool_result_guards))
         self.output = output
         self.shape = None if output is None else Shape(output)
         self.max_tokens, self.temperature = max_tokens, temperature
@@ -145,17 +149,14 @@ class Pipe(Runnable[Prompt, T], Generic[T]):
 
     async def admit(self, run: Run, source: Any) -> Any:
         run.guards += tuple(guard for guard in self.guards if guard not in run.guards)
+        if self.shape:
+            run.guards = through_json(run.guards)
         if isinstance(source, str):
             return await guard_text(self.prompt_guards, source) if self.prompt_guards else source
-        return [await self._guard_turn(message) for message in as_messages(source)]
-
-    async def _guard_turn(self, message: Message) -> Message:
-        if message.role != "user" or not self.prompt_guards:
-            return message
-        text = await guard_text(self.prompt_guards, message.text)
-        if text == message.text:
-            return message
-        return Message("user", [text, *(part for part in message.parts if not isinstance(part, Text))])
+        return [
+            await guard_turn(message, self.prompt_guards, self.tool_result_guards)
+            for message in as_messages(source)
+        ]
 
     async def perform(self, run: Run, mode: Mode, source: Any, out: Any) -> Any:
         answering = Answering(self, run, source, out)

@@ -15,8 +15,21 @@ from attrs import define
 from ..errors import BudgetExceeded, ConfigurationError, GuardRejected, ToolError
 from ..events import ToolCall, ToolResult, ToolReturned, to_text
 from ..models import ToolDefinition
-from ..runs import GuardSpec, Mode, Run, Runnable, execute, function_name, guard_error, guard_text, logger
+from ..runs import (
+    GuardSpec,
+    Mode,
+    Run,
+    Runnable,
+    execute,
+    function_name,
+    guard_text,
+    is_generator,
+    logger,
+    private_copy,
+    run_in_thread,
+)
 from ..streams import check_positive
+from .guards.escapes import through_json
 from .schema import Mismatch, Shape
 
 
@@ -24,6 +37,7 @@ class Tool(Runnable[dict[str, Any], Any]):
     """A function, its schema and its rules. Make one with `tool`."""
 
     kind = "tool"
+    guards_itself = True
     modes = frozenset({"invoke"})
 
     def __init__(
@@ -37,6 +51,8 @@ class Tool(Runnable[dict[str, Any], Any]):
     ) -> None:
         if not callable(function):
             raise ConfigurationError(f"a tool is a function or a ToolDefinition, not {function!r}")
+        if is_generator(function):
+            raise ConfigurationError(f"a tool returns its result, but {function!r} yields")
         name = name or function_name(function) or "<lambda>"
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
             raise ConfigurationError(
@@ -61,18 +77,14 @@ class Tool(Runnable[dict[str, Any], Any]):
             return await self._apply(self._arguments.load(source))
         try:
             text = await self._answer(run, job.call)
-        except Exception as error:
-            if isinstance(error, ToolError):
-                job.result = ToolResult(job.call.id, await guard_text(job.result_guards, str(error)), True)
-            if run.guards or job.result_guards:
-                guard_error((*run.guards, *job.result_guards), error)
+        except ToolError as error:
+            await job.record(run, str(error), is_error=True)
             raise
-        job.result = ToolResult(job.call.id, await guard_text(job.result_guards, text))
-        return job.result.content
+        return await job.record(run, text)
 
     async def _answer(self, run: Run, call: ToolCall) -> str:
         try:
-            arguments = self._arguments.load(call.input)
+            arguments = self._arguments.load(private_copy(call.input))
         except Mismatch as mismatch:
             raise ToolError(f"The arguments are wrong: {mismatch}") from None
         if self.approve is not None:
@@ -90,7 +102,7 @@ class Tool(Runnable[dict[str, Any], Any]):
         if inspect.iscoroutinefunction(call) or inspect.iscoroutinefunction(type(self.function).__call__):
             result = call()
         else:
-            result = await trio.to_thread.run_sync(call, abandon_on_cancel=True)
+            result = await run_in_thread(call)
         return await result if inspect.isawaitable(result) else result
 
 
@@ -141,26 +153,36 @@ class Job:
 
     async def run(self, parent: Run, tool: Tool | None) -> None:
         run = parent
-        shown = None
         if tool is None:
-            self._fail(f"There is no tool called {self.shown_call.name!r}.")
+            await self.record(run, f"There is no tool called {self.call.name!r}.", is_error=True)
         elif not self.call.complete:
-            self._fail("The arguments are not a valid JSON object, so the tool was not run.")
+            await self.record(
+                run, "The arguments are not a valid JSON object, so it was not run.", is_error=True
+            )
         else:
             run = Run(tool, tool.name, parent, "tool")
             run.private, run.facts["call_id"] = self, self.call.id
             try:
-                shown = await execute(run, "invoke", self.shown_call.input)
+                await execute(run, "invoke", self.shown_call.input)
             except (GuardRejected, BudgetExceeded):
                 raise
             except Exception as error:
+                if self.result is None and self.shown_result is not None:
+                    raise  # It was a guard that failed.
                 if self.result is None:
                     logger.error("the tool %s failed", run.label, exc_info=error)
-                    self._fail("The tool failed.")
-        assert self.result is not None
-        shown = await guard_text(parent.guards, self.result.content) if shown is None else shown
-        self.shown_result = ToolResult(self.call.id, shown, self.result.is_error)
+                    self.result = self.shown_result = ToolResult(
+                        self.call.id, "The tool failed.", is_error=True
+                    )
+        assert self.shown_result is not None
         await parent.emit(ToolReturned(run.path, self.shown_result))
 
-    def _fail(self, message: str) -> None:
-        self.result = ToolResult(self.call.id, message, is_error=True)
+    async def record(self, run: Run, text: str, is_error: bool = False) -> str:
+        """Returns the text as it is shown."""
+        # If a stop or a guard comes in between, the history must not invite the model to run it again.
+        self.shown_result = ToolResult(self.call.id, "The tool ran, but its result was withheld.", is_error)
+        sent = await guard_text(self.result_guards, text.encode(errors="replace").decode())
+        shown = await guard_text(through_json(run.guards), sent)
+        self.result = ToolResult(self.call.id, sent, is_error)
+        self.shown_result = ToolResult(self.call.id, shown, is_error)
+        return shown

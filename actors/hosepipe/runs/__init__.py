@@ -2,15 +2,25 @@
 
 from .callbacks import Callbacks, Chunk, HasCallbacks, in_thread
 from .execute import execute
-from .guarding import Guard, Guarded, GuardSpec, check_guards, guard_error, guard_text, guard_value
+from .guarding import (
+    Guard,
+    Guarded,
+    GuardSpec,
+    check_guards,
+    guard_error,
+    guard_text,
+    guard_value,
+    judged_run,
+)
 from .handlers import Handler, RunInfo, add_global_handler
 from .lifecycle import Lifecycle, private_copy
-from .node import Node, annotations_of, as_runnable, function_name, node
+from .node import Node, accepts, annotations_of, as_runnable, function_name, is_generator, node
 from .observers import logger
 from .routing import Voice
 from .run import Edge, Run, current_run
 from .runnable import STREAMS_IN, STREAMS_OUT, Child, Mode, Options, Runnable
 from .terminal import printable, stream_to_terminal
+from .threads import run_in_thread
 
 __all__ = [
     "STREAMS_IN",
@@ -32,6 +42,7 @@ __all__ = [
     "RunInfo",
     "Runnable",
     "Voice",
+    "accepts",
     "add_global_handler",
     "annotations_of",
     "as_runnable",
@@ -43,9 +54,12 @@ __all__ = [
     "guard_text",
     "guard_value",
     "in_thread",
+    "is_generator",
+    "judged_run",
     "logger",
     "node",
     "printable",
     "private_copy",
+    "run_in_thread",
     "stream_to_terminal",
 ]

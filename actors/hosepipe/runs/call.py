@@ -8,10 +8,11 @@ from typing import Any
 
 import trio
 from attrs import evolve
+from trio.lowlevel import enable_ki_protection
 
 from ..errors import ConfigurationError
 from ..events import Event, Output, Result
-from ..streams import ActorScope, Channel, Converted, Reader, Sink, actors, as_failure, pump
+from ..streams import ANY_SIZE, ActorScope, Channel, Converted, Reader, Sink, actors, as_failure, pump
 from .callbacks import Group
 from .execute import execute
 from .handlers import subscribe
@@ -53,6 +54,7 @@ class Call:
         self._scope = ActorScope()
         self._done = trio.Event()
         self._value: Any = None
+        self._delivered = False
         self._error: Exception | None = None
 
     async def value(self, out: Sink[Any] | None = None) -> Any:
@@ -61,9 +63,10 @@ class Call:
             self._start(nursery, None, out)
             try:
                 await self._done.wait()
-            except BaseException:
+            except BaseException as interruption:
                 self._stop()
-                if self._error is None:
+                # A cancellation comes again at the next checkpoint, but the run's failure would be lost.
+                if self._error is None or not isinstance(interruption, trio.Cancelled):
                     raise
         if self._error is not None:
             raise self._error
@@ -93,7 +96,7 @@ class Call:
                 raise raise_later
         if raise_later is not None:
             raise raise_later
-        if self._error is not None and self._error is not channel.error:
+        if self._error is not None and not self._delivered:
             raise self._error  # It was raised while stopping, when nobody was reading any more.
 
     def _output_queue(self) -> tuple[Channel[Any], Sink[Any]]:
@@ -113,13 +116,14 @@ class Call:
     def _event_queue(self) -> tuple[Channel[Event], Sink[Any] | None]:
         run = self.run
         # The event that ends a pipe holds its whole result, which is no chunk.
-        channel: Channel[Event] = Channel(evolve(run.limits, chunk_bytes=2**62), name="the events")
+        channel: Channel[Event] = Channel(evolve(run.limits, chunk_bytes=ANY_SIZE), name="the events")
         channel.result_so_far = run.result
         run.event_queues += (channel,)
         return channel, _Unread() if run.runnable.speaks else Converted(
             channel, lambda item: Output(run.path, item)
         )
 
+    @enable_ki_protection
     def _start(self, nursery: trio.Nursery, channel: Channel[Any] | None, out: Sink[Any] | None) -> None:
         run = self.run
         self._observers = Observers(nursery)
@@ -145,9 +149,14 @@ class Call:
                         channel.end(as_failure(error))
                     raise
                 if channel is not None:
+                    self._delivered = not channel.closed
                     channel.end(self._error)
+                if self.run.parent is not None:
+                    await self.run.switchboard.flush(self.run)
                 await self._observers.drain()
         finally:
+            if self.run.parent is not None:
+                self.run.switchboard.release(self.run)
             self._done.set()
             await self._observers.stop()
 

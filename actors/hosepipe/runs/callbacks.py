@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from functools import partial
 from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
 from typing import TYPE_CHECKING, Self, TypeAlias
 
@@ -13,6 +14,7 @@ from attrs import define, field, frozen
 from ..errors import ConfigurationError
 from ..events import Path, Role
 from ..streams import Overflow, check_overflow, check_positive, register_concat
+from .threads import run_in_thread
 
 if TYPE_CHECKING:
     from .routing import Voice
@@ -65,7 +67,7 @@ class in_thread:
             raise ConfigurationError("in_thread takes a plain function, not an async one")
 
     async def __call__(self, chunk: Chunk) -> None:
-        await trio.to_thread.run_sync(self.function, chunk, abandon_on_cancel=True)
+        await run_in_thread(partial(self.function, chunk))
 
 
 class Listener:
@@ -107,6 +109,8 @@ class Group:
 
     def of(self, *functions: Callback) -> Group:
         check_overflow(self.overflow)
+        if not (self.on_error is None or callable(self.on_error)):
+            raise ConfigurationError(f"on_error is a function of an error and a chunk, not {self.on_error!r}")
         check_positive("patience", self.patience)
         if self.capacity is not None:
             check_positive("capacity", self.capacity, whole=True)
@@ -165,9 +169,12 @@ class Callbacks:
             listener for group in (self._slot, self._added, *self._groups) for listener in group.listeners
         ]
 
-    def _set_slot(self, group: Group) -> None:
-        self._slot = group
-        self._changed(self.enabled or bool(group.listeners))
+    def _set_slot(self, callback: Callback | None, to_children: bool, to_reasoning: bool) -> None:
+        # The group stays, and with it the queue, so a replacement hears what the old callback had yet to.
+        slot = self._slot
+        slot.listeners = [] if callback is None else [Listener(callback, slot)]
+        slot.propagate_to_children, slot.propagate_to_reasoning = to_children, to_reasoning
+        self._changed(self.enabled or callback is not None)
 
     def _add_group(self, group: Group) -> None:
         self._groups.append(group)
@@ -192,10 +199,7 @@ class HasCallbacks:
         propagate_to_reasoning: bool = True,
     ) -> Self:
         """Fill the one replaceable slot, or empty it with None."""
-        group = Group(
-            propagate_to_children=propagate_to_children, propagate_to_reasoning=propagate_to_reasoning
-        )
-        self.callbacks._set_slot(group if callback is None else group.of(callback))
+        self.callbacks._set_slot(callback, propagate_to_children, propagate_to_reasoning)
         return self
 
     def streaming_callbacks(

@@ -6,9 +6,10 @@ from typing import Any
 
 import trio
 
+from ..errors import HosepipeError
 from ..events import Finished, Started
-from ..streams import Collector, Fanout, Reader, Sink, put_value
-from .guarding import Guarded, guard_value
+from ..streams import NO_DEFAULT, Collector, Fanout, Reader, Sink, put_value
+from .guarding import Guarded, guard_error, guard_value
 from .lifecycle import Lifecycle
 from .run import Run, current
 from .runnable import STREAMS_IN, STREAMS_OUT, Mode
@@ -28,6 +29,8 @@ async def execute(
     token = current.set(run)
     given = source
     try:
+        if run.guards and called not in STREAMS_IN and run.parent and run.parent.kind == "tool":
+            source = await guard_value(run.guards, source)  # A tool knows the real text; observers must not.
         if called in STREAMS_IN and mode not in STREAMS_IN:
             source = await source.concat()
             run.started_at = trio.current_time()
@@ -64,10 +67,14 @@ async def _observed(run: Run, mode: Mode, source: Any, out: Sink[Any] | None) ->
         if mode in STREAMS_OUT:
             assert out is not None
             out = lifecycle.tap(out)
-            guarded = Guarded(guards, out) if guards else None
+            guarded = Guarded(guards, out, run.limits) if guards else None
             await runnable.perform(run, mode, source, guarded or out)
             if guarded:
                 await guarded.finish()
+            if not run.meter.count and runnable.empty is not NO_DEFAULT and run.edge != "call":
+                await put_value(
+                    out, runnable.empty, run.limits
+                )  # The next stage needs a value to start from.
         else:
             value = await runnable.perform(run, mode, source, out if runnable.speaks else None)
             if guards:
@@ -75,9 +82,16 @@ async def _observed(run: Run, mode: Mode, source: Any, out: Sink[Any] | None) ->
             if not runnable.speaks:
                 run.meter.mark()
                 run.meter.count = 1
+    except Exception as error:
+        failure = guard_error(run.guards, error) if run.guards and not _is_blamed(run, error) else error
+        _blame(run, failure)
+        if isinstance(failure, HosepipeError) and runnable.speaks:
+            failure.partial = run.partial_result()
+        _finish(run, lifecycle, None, failure)
+        if failure is error:
+            raise
+        raise failure from None
     except BaseException as error:
-        if isinstance(error, Exception):
-            _blame(run, error)
         _finish(run, lifecycle, None, error)
         raise
     _finish(run, lifecycle, value, None)
@@ -94,11 +108,15 @@ def _finish(run: Run, lifecycle: Lifecycle, value: Any, error: BaseException | N
             queue.put(event)
 
 
+def _is_blamed(run: Run, error: Exception) -> bool:
+    return vars(error).get("_hosepipe_call") == run.root.id
+
+
 def _blame(run: Run, error: Exception) -> None:
     """Name the first run that `error` leaves. It is written to `vars`, since some exceptions are frozen."""
-    fields = vars(error)
-    if fields.get("_hosepipe_call") == run.root.id:
+    if _is_blamed(run, error):
         return
+    fields = vars(error)
     what = run.kind if run.edge in ("node", "tool", "call") else f"{run.edge} child"
     notes = [note for note in fields.get("__notes__", ()) if not note.startswith("raised in the ")]
     fields.update(_hosepipe_call=run.root.id, __notes__=[*notes, f"raised in the {what} {run.label!r}"])

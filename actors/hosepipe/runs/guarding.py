@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from copy import copy, deepcopy
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import attrs
 
-from ..errors import ConfigurationError
-from ..streams import Sink, errand
+from ..errors import ConfigurationError, HosepipeError, ProviderError, ToolError
+from ..streams import Collector, Limits, Sink, concat, errand
+from .node import accepts
+from .run import Run, current
 
 
 @runtime_checkable
@@ -31,8 +34,9 @@ def check_guards(specs: Iterable[GuardSpec]) -> tuple[GuardSpec, ...]:
         raise ConfigurationError("guards are given as a list")
     checked = tuple(specs)
     for spec in checked:
-        if not (callable(spec) or isinstance(spec, Guard)):
-            raise ConfigurationError(f"a guard has feed() and finish(), which {spec!r} lacks")
+        is_guard = isinstance(spec, Guard) and not isinstance(spec, type)
+        if not (is_guard or (callable(spec) and accepts(spec, 0))):
+            raise ConfigurationError(f"{spec!r} is not a guard such as redact(EMAIL), and does not make one")
     return checked
 
 
@@ -41,25 +45,37 @@ def _fresh(spec: Any) -> Guard:
     return guard
 
 
+#: Inside an async guard, the run that waits for its verdict.
+judged_run: ContextVar[Run | None] = ContextVar("hosepipe judged run", default=None)
+
+
 async def _verdict(released: object) -> Any:
     if isinstance(released, str):
         return released
     if not isinstance(released, Awaitable):
         raise ConfigurationError(f"a guard returns text, not {type(released).__name__}")
+
+    async def judge() -> Any:
+        judged_run.set(current.get())
+        return await released
+
     # As an errand it is also outside the run, so a pipe that it calls shows the unguarded text to nobody.
-    return await errand(lambda: released)
+    return await errand(judge)
 
 
 class Guarded:
     """A sink that passes on only what its guards release. Without `finish`, what they hold is discarded."""
 
-    def __init__(self, specs: Sequence[GuardSpec], onward: Sink[Any]) -> None:
+    def __init__(self, specs: Sequence[GuardSpec], onward: Sink[Any], limits: Limits) -> None:
         self._specs = specs
+        self._dicts: Collector[dict[Any, Any]] = Collector(limits)
         self._guards = [_fresh(spec) for spec in specs]
         self._onward = onward
         self._judging: tuple[Any, list[Guard]] | None = None
 
     def put(self, item: Any) -> bool:
+        if isinstance(item, dict):
+            return self._dicts.put(item)  # Concatenation would join their texts, so they are judged joined.
         if not isinstance(item, str):
             self._judging = (guard_value(self._specs, item), [])
             return True
@@ -84,6 +100,13 @@ class Guarded:
             await self._onward.pause()
 
     async def finish(self) -> None:
+        try:
+            held = [concat(self._dicts.items)] if self._dicts.items else []
+        except ConfigurationError:
+            held = self._dicts.items
+        for item in held:
+            if self._onward.put(await guard_value(self._specs, item)):
+                await self._onward.pause()
         for position, guard in enumerate(self._guards, 1):
             text = guard.finish()
             if self._feed(await _verdict(text), self._guards[position:]):
@@ -112,6 +135,8 @@ async def guard_value(specs: Sequence[GuardSpec], value: Any) -> Any:
         return {await guard_value(specs, key): await guard_value(specs, item) for key, item in value.items()}
     if type(value) in (list, tuple, set, frozenset):
         return type(value)([await guard_value(specs, item) for item in value])
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make([await guard_value(specs, item) for item in value])
     guarded_copy = copy(value) if (names := _field_names(value)) else value
     for name in names:
         object.__setattr__(guarded_copy, name, await guard_value(specs, getattr(value, name)))
@@ -127,10 +152,38 @@ def _field_names(value: Any) -> list[str]:
     return list(getattr(kind, "model_fields", ()))
 
 
-def guard_error(specs: Sequence[GuardSpec], error: Exception) -> None:
-    """A provider's error may quote the model, so guard its message, and cut off the causes that hold bodies."""
-    error.args = tuple(_guard_at_once(specs, part) if isinstance(part, str) else part for part in error.args)
+def guard_error(specs: Sequence[GuardSpec], error: Exception) -> Exception:
+    """`error`, with its message guarded and its causes cut off if need be, or else a stand-in for it."""
+    if isinstance(error, HosepipeError) and not isinstance(error, ProviderError | ToolError):
+        return error  # The engine's own errors quote guarded text only.
+
+    def is_clean(error: BaseException) -> bool:
+        return all(_guard_at_once(specs, text) == text for text in _messages(error) if text)
+
+    if is_clean(error):
+        return error
     error.__cause__ = error.__context__ = None
+    if (
+        len(error.args) == 1
+        and str(error) in (error.args[0], repr(error.args[0]))
+        and isinstance(error.args[0], str)
+    ):
+        error.args = (_guard_at_once(specs, error.args[0]),)
+    elif not is_clean(error):
+        stand_in = HosepipeError(f"{type(error).__name__}: {_guard_at_once(specs, str(error))}")
+        return stand_in.with_traceback(error.__traceback__)
+    return error
+
+
+def _messages(error: BaseException) -> Iterator[str]:
+    """All that a traceback of `error` would quote."""
+    unvisited, seen = [error], set()
+    while unvisited:
+        if id(one := unvisited.pop()) not in seen:
+            seen.add(id(one))
+            yield from {str(one), *map(str, one.args)}
+            unvisited += [cause for cause in (one.__cause__, one.__context__) if cause is not None]
+            unvisited += one.exceptions if isinstance(one, BaseExceptionGroup) else ()
 
 
 def _guard_at_once(specs: Sequence[GuardSpec], text: str) -> str:

@@ -35,6 +35,11 @@ class Lane:
             name=f"callback {first.name}",
         )
         self.channel.on_stall = self._evict
+        #: What the switchboard files it under, and the calls that are using it.
+        self.keys: set[object] = set()
+        self.calls: set[Run] = set()
+        self._owner = owner
+        self._flushes: dict[int, trio.Event] = {}
         self._observers = observers
         self._evicted: set[Listener] = set()
         self._awaiting: tuple[Chunk, Listener, Sequence[Listener]] | None = None
@@ -77,11 +82,38 @@ class Lane:
                     return
                 self._awaiting = None
                 self.channel.note_work()
+            if self._flushes and id(chunk) in self._flushes:
+                self._flushes.pop(id(chunk)).set()
             chunk = await receive()
             if chunk._source is not source or seen != edition.number:
                 source, seen = chunk._source, edition.number
                 listeners = [one for one in source.audience().get(self, ()) if one not in self._evicted]
                 current.set(source.run)
+
+    async def flush(self, call: Run) -> None:
+        """Wait until the last chunk of `call` has been heard. A lossy lane holds up nobody."""
+        channel = self.channel
+        await trio.lowlevel.checkpoint()  # A chunk that was handed over is in neither place for a moment.
+        await trio.lowlevel.checkpoint()
+        unheard = [self._awaiting[0], *channel.waiting()] if self._awaiting else channel.waiting()
+        own = [chunk for chunk in unheard if chunk._source.run.call is call]
+        if not own or channel.overflow != "block":
+            return
+        flushed = self._flushes[id(own[-1])] = trio.Event()
+        while not (flushed.is_set() or channel.ended):
+            awaiting = self._awaiting
+            with trio.move_on_after(channel.patience):
+                await flushed.wait()
+            if not flushed.is_set() and self._awaiting is awaiting:
+                channel.stall()
+
+    def retire(self) -> bool:
+        """End the lane if it has nothing to do, and has evicted nobody who must stay out."""
+        if self._awaiting or self._evicted or not self.channel.starved:
+            return False
+        self.channel.end()
+        self._owner.forget(self.channel)
+        return True
 
     def _evict(self, stall: SlowConsumer) -> None:
         if self._awaiting is None:

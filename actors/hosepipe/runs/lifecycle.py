@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from copy import copy as shallow_copy
 from inspect import isawaitable
 from typing import Any
 
 import trio
+from attrs import evolve
 
 from ..events import Outcome
-from ..streams import Channel, Converted, Derived, Fanout, Reader, Sink, as_failure
+from ..streams import ANY_SIZE, Channel, Converted, Derived, Fanout, Reader, Sink, as_failure
 from .handlers import RunInfo, Subscription
 from .observers import logger
 from .run import Run
@@ -25,7 +27,7 @@ def private_copy(value: Any, copies: dict[int, Any] | None = None) -> Any:
         return copies[id(value)]
     if isinstance(value, tuple):
         return tuple(private_copy(item, copies) for item in value) if type(value) is tuple else value
-    copied: Any = value.copy()
+    copied: Any = shallow_copy(value)
     copies[id(value)] = copied
     if isinstance(value, list | dict):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
@@ -102,7 +104,7 @@ class _Watch:
             return None
         handler, run = self._handler, self._run
         channel: Channel[Any] = Channel(
-            run.limits,
+            evolve(run.limits, chunk_bytes=ANY_SIZE),  # Watching must not set a limit that the run lacks.
             capacity=handler.capacity,
             overflow=handler.overflow,
             patience=handler.patience,

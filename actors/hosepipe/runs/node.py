@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import typing
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from functools import partial
@@ -61,12 +62,25 @@ def _item_type(annotation: Any) -> Any:
 def annotations_of(function: Callable[..., Any]) -> tuple[Any, Any]:
     """The annotations of the first parameter and of the result, or `Any` where there is none to be had."""
     try:
-        signature = inspect.signature(function, eval_str=True)
-    except Exception:
+        signature = inspect.signature(function)
+    except (TypeError, ValueError):
         return Any, Any
     first = next((parameter.annotation for parameter in signature.parameters.values()), Any)
     result = function if isinstance(function, type) else signature.return_annotation
-    return Any if first is signature.empty else first, Any if result is signature.empty else result
+    while isinstance(function, partial):
+        function = function.func
+    names = vars(inspect.getmodule(function) or typing)
+    return _evaluated(first, names), _evaluated(result, names)
+
+
+def _evaluated(annotation: Any, names: dict[str, Any]) -> Any:
+    if not isinstance(annotation, str):
+        return Any if annotation is inspect.Signature.empty else annotation
+    try:
+        return eval(annotation, dict(names))
+    except Exception:
+        # Its names were imported for type checkers alone, but whether it is a stream still matters.
+        return Reader if re.match(r"[\w.]*\b(Reader|AsyncItera(ble|tor))\b", annotation) else Any
 
 
 @overload
@@ -109,7 +123,7 @@ def node(
     for mode, function in functions.items():
         if not callable(function):
             raise ConfigurationError(f"node({mode}=...) takes a function, not {function!r}")
-        if mode not in STREAMS_OUT and _is_generator(function):
+        if mode not in STREAMS_OUT and is_generator(function):
             raise ConfigurationError(
                 f"node({mode}=...) returns a value; a generator is a stream or a transform"
             )
@@ -125,7 +139,18 @@ def function_name(function: Callable[..., Any]) -> str | None:
     return None if name == "<lambda>" else name
 
 
-def _is_generator(function: Callable[..., Any]) -> bool:
+def accepts(function: Callable[..., Any], count: int) -> bool:
+    """Whether `function` can be called with `count` arguments, as far as can be told."""
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:
+        pass
+    return True
+
+
+def is_generator(function: Callable[..., Any]) -> bool:
     return any(
         inspect.isasyncgenfunction(one) or inspect.isgeneratorfunction(one)
         for one in (function, type(function).__call__)
@@ -145,7 +170,7 @@ def as_runnable(given: Any, what: str) -> Runnable[Any, Any]:
         raise ConfigurationError(f"{what} is a pipe, another runnable or a function, not {given!r}")
     takes = annotations_of(given)[0]
     takes = typing.get_origin(takes) or takes
-    mode: Mode = "stream" if _is_generator(given) else "invoke"
+    mode: Mode = "stream" if is_generator(given) else "invoke"
     if isinstance(takes, type) and issubclass(takes, AsyncIterable):
         mode = "transform" if mode == "stream" else "collect"
     return Node({mode: given}, function_name(given) or "node", None)

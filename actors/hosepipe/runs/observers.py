@@ -8,6 +8,7 @@ from typing import Any
 
 import trio
 from attrs import define
+from trio.lowlevel import enable_ki_protection
 
 from ..streams import Channel, actors
 
@@ -31,6 +32,7 @@ class Observers:
         self._nursery = nursery
         self._reading: dict[_Observer, None] = {}
 
+    @enable_ki_protection
     def start_reader(
         self, read: Callable[[], Awaitable[None]], channel: Channel[Any], scope: trio.CancelScope
     ) -> None:
@@ -48,6 +50,7 @@ class Observers:
             observer.channel.close()
             observer.channel.note_progress()
 
+    @enable_ki_protection
     def start_hook(self, hook: Callable[[], Awaitable[object]], name: str, *, shield: bool) -> None:
         """Run `hook`, which bounds its own time, and log what goes wrong."""
 
@@ -85,6 +88,7 @@ class Observers:
         channel.end()
         await channel.drain(lambda: observer in self._reading)
 
+    @enable_ki_protection
     async def stop(self) -> None:
         """Cancel the readers. Shielded ones first get the chance, though no time, to see how their stream ended."""
         self.stopped = True

@@ -22,8 +22,9 @@ class Switchboard:
         self._root = root
         self._observers = observers
         self._lanes: dict[object, Lane] = {}
+        self._used: dict[Run, set[Lane]] = {}
 
-    def connect(self, listeners: Sequence[Listener]) -> dict[Lane, list[Listener]]:
+    def connect(self, listeners: Sequence[Listener], speaker: Run) -> dict[Lane, list[Listener]]:
         audience: dict[Lane, list[Listener]] = {}
         for listener in dict.fromkeys(listeners):
             lane = self._lanes.get(listener)
@@ -31,8 +32,26 @@ class Switchboard:
                 shared = listener if listener.group.concurrent else listener.group
                 lane = self._lanes.get(shared) or Lane(listener, self._root, self._observers)
                 self._lanes[listener] = self._lanes[shared] = lane
+                lane.keys |= {listener, shared}
             audience.setdefault(lane, []).append(listener)
+        if audience and speaker.call.outcome is None:
+            self._used.setdefault(speaker.call, set()).update(audience)
+            for lane in audience:
+                lane.calls.add(speaker.call)
         return audience
+
+    async def flush(self, call: Run) -> None:
+        """Wait until the callbacks have heard a nested call, as they would have if it stood alone."""
+        for lane in list(self._used.get(call, ())):
+            await lane.flush(call)
+
+    def release(self, call: Run) -> None:
+        """End the lanes that only this nested call needed, so that a long run does not collect them."""
+        for lane in self._used.pop(call, ()):
+            lane.calls.discard(call)
+            if not lane.calls and lane.retire():
+                for key in lane.keys:
+                    del self._lanes[key]
 
 
 def _reachable(run: Run, thinking: bool) -> list[Listener]:
@@ -51,8 +70,10 @@ def _reachable(run: Run, thinking: bool) -> list[Listener]:
             and (listener.group.propagate_to_children or not through_child)
         ]
         per_call.update(ancestor.answer_listeners)
-        if ancestor.edge == "tool":
-            break  # What a tool's own pipes write is the tool's work, and no part of the answer.
+        if ancestor.edge == "tool" or (
+            ancestor.edge == "call" and ancestor.parent and ancestor.parent.kind == "pipe"
+        ):
+            break  # What is written inside a tool or a `system` function is no part of the answer.
         through_reasoning |= ancestor.edge == "reasoning"
         through_child |= ancestor.edge in ("validator", "transformation", "branch")
         ancestor = ancestor.parent
@@ -89,7 +110,7 @@ class Voice(Fanout[str]):
 
     def _connect(self) -> dict[Lane, list[Listener]]:
         self.run.note_spoken()
-        return self.run.switchboard.connect(_reachable(self.run, self._thinking))
+        return self.run.switchboard.connect(_reachable(self.run, self._thinking), self.run)
 
     def put(self, text: str) -> bool:
         meter = self._meter
@@ -122,8 +143,11 @@ class AnswerVoice(Voice):
         self._switchboard = Switchboard(run, observers)
 
     def _connect(self) -> dict[Lane, list[Listener]]:
-        return self._switchboard.connect(self.run.answer_listeners)
+        return self._switchboard.connect(self.run.answer_listeners, self.run)
 
     def put(self, item: Any) -> bool:
-        text = item if isinstance(item, str) else to_text(item)
+        try:
+            text = item if isinstance(item, str) else to_text(item)
+        except Exception:
+            text = str(item)  # It has no JSON form.
         return Voice.put(self, text) if text else False

@@ -79,6 +79,8 @@ class Run:
         self.kind = "model" if edge == "model" else runnable.kind
         self.path: Path = (name,)
         self.root = self
+        #: The nearest run, this one included, that a user's code called.
+        self.call: Run = self if parent is None or edge == "call" else parent.call
         self.started_at = trio.current_time()
         self.meter = Meter()
         self.queues: list[Channel[Any]] = []
@@ -147,6 +149,12 @@ class Run:
             parent.chunks_dropped += dropped
             parent.repeated_after_reconnect += self.repeated_after_reconnect
 
+    def forget(self, queue: Channel[Any]) -> None:
+        peak, dropped = queue.peak_and_dropped()
+        self.peak_buffered_bytes = max(self.peak_buffered_bytes, peak)
+        self.chunks_dropped += dropped
+        self.queues.remove(queue)
+
     def _queue_totals(self) -> tuple[int, int]:
         peak, dropped = self.peak_buffered_bytes, self.chunks_dropped
         for queue in self.queues:
@@ -174,6 +182,16 @@ class Run:
             chunks_dropped=dropped,
             error_after_first_byte=self.outcome == "failed" and safe_at is not None,
             repeated_after_reconnect=self.repeated_after_reconnect,
+        )
+
+    def partial_result(self) -> Result | None:
+        """The result up to a failure, unless it was too large to keep."""
+        try:
+            result = self.result()
+        except LimitExceeded:
+            return None
+        return evolve(
+            result, metrics=evolve(result.metrics, error_after_first_byte=self.meter.first_at is not None)
         )
 
     def result(self) -> Result:

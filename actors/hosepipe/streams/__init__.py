@@ -1,15 +1,16 @@
 """Bounded streams: reader and writer, overflow policies, copy, merge and concat."""
 
 from .channel import Channel
-from .concat import NO_DEFAULT, Collector, EmptyStream, concat, register_concat, too_large
+from .concat import NO_DEFAULT, Collector, EmptyStream, RankedKey, concat, register_concat, too_large
 from .fan import Named, merge, merge_named, pump
-from .limits import DEFAULT_LIMITS, TURN, Limits, Overflow, check_overflow, check_positive, size_of
+from .limits import ANY_SIZE, DEFAULT_LIMITS, TURN, Limits, Overflow, check_overflow, check_positive, size_of
 from .reader import Derived, Reader, Statistics
 from .sinks import Converted, Fanout, Meter, Sink, drive, put_value
 from .tasks import ActorScope, actors, errand
 from .writer import Writer, as_failure, open_stream
 
 __all__ = [
+    "ANY_SIZE",
     "DEFAULT_LIMITS",
     "NO_DEFAULT",
     "TURN",
@@ -24,6 +25,7 @@ __all__ = [
     "Meter",
     "Named",
     "Overflow",
+    "RankedKey",
     "Reader",
     "Sink",
     "Statistics",

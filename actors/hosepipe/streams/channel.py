@@ -18,11 +18,11 @@ from math import inf
 from typing import Any, TypeVar
 
 import trio
-from trio.lowlevel import ParkingLot, checkpoint, checkpoint_if_cancelled
+from trio.lowlevel import ParkingLot, checkpoint, checkpoint_if_cancelled, enable_ki_protection
 
 from ..errors import LimitExceeded, SlowConsumer
 from .backlog import Backlog
-from .concat import NO_DEFAULT
+from .concat import NO_DEFAULT, EmptyStream
 from .limits import DEFAULT_LIMITS, TURN, Limits, Overflow, size_of
 from .reader import Reader, Statistics
 
@@ -36,9 +36,9 @@ class Channel(Reader[T]):
 
     __slots__ = (  # noqa: RUF023
         "limits", "started", "empty", "result_so_far", "name", "overflow", "patience", "error", "ended",
-        "closed", "exhausted", "detached", "on_first", "on_close", "on_stall", "siblings", "_backlog",
-        "_items", "_max_chunk", "_wire", "_writers", "_credit", "_full_credit", "_turn", "_reading",
-        "_waiting", "_blocked", "_progress_at", "_starved_at", "_never_read",
+        "closed", "exhausted", "detached", "on_first", "on_ended", "on_close", "on_stall", "siblings",
+        "_backlog", "_items", "_max_chunk", "_wire", "_writers", "_credit", "_full_credit", "_turn",
+        "_reading", "_waiting", "_blocked", "_progress_at", "_starved_at", "_never_read", "_takes_noted",
     )  # fmt: skip
 
     def __init__(
@@ -54,8 +54,10 @@ class Channel(Reader[T]):
         self.started = self.ended = self.closed = self.exhausted = self.detached = False
         self.empty, self.result_so_far = NO_DEFAULT, None
         self.error: BaseException | None = None
-        #: Called before the first item or the end, after the reader closes, and in place of `detach`.
+        #: Called before the first item or the end; once no more is taken in; after the reader closes; and in
+        #: place of `detach`.
         self.on_first: Callable[[], None] | None = None
+        self.on_ended: Callable[[], None] | None = None
         self.on_close: Callable[[], None] | None = None
         self.on_stall: Callable[[SlowConsumer], None] | None = None
         #: The other copies of a user's stream. Patience runs only while one of them is starved.
@@ -66,12 +68,13 @@ class Channel(Reader[T]):
         self._wire: tuple[trio.MemorySendChannel[T], trio.MemoryReceiveChannel[T]] | None = None
         self._writers: ParkingLot | None = None
         self._full_credit = self._credit = min(TURN, self._backlog.capacity)
-        self._turn = self._never_read = 0
+        self._turn = self._never_read = self._takes_noted = 0
         self._reading = self._waiting = self._blocked = False
         self._progress_at, self._starved_at = -inf, inf
 
     # The writer's side
 
+    @enable_ki_protection
     def put(self, item: T) -> bool:
         size = len(item) if isinstance(item, str) else size_of(item)
         if size > self._max_chunk:
@@ -110,6 +113,7 @@ class Channel(Reader[T]):
         if on_first:
             on_first()
 
+    @enable_ki_protection
     async def pause(self) -> None:
         self._turn = self._turn and TURN  # The writer is running, so the reader has yielded.
         if not self.full():
@@ -118,21 +122,33 @@ class Channel(Reader[T]):
             await self._wait_while(self.full)
         else:
             try:
-                # trio may run the writer twice before a reader that is ready.
-                await checkpoint()
-                await checkpoint()
+                await self._let_reader_catch_up()
             finally:
                 self._shed()
         self._credit = min(TURN, self._backlog.capacity - len(self._items))
 
+    async def _let_reader_catch_up(self) -> None:
+        while True:
+            self._blocked, noted = True, self._takes_noted
+            # trio may run the writer twice before a reader that is ready.
+            await checkpoint()
+            await checkpoint()
+            if noted == self._takes_noted or not self._backlog.overflowing():
+                return
+
     def full(self) -> bool:
         return not self.ended and self._backlog.full()
 
+    @enable_ki_protection
     def end(self, error: BaseException | None = None) -> None:
         """No more items will come. The reader gets those that are queued, and then `error` if there is one."""
         self._announce()
         if not self.ended:
             self.error = error
+            if isinstance(error, StopAsyncIteration | trio.EndOfChannel):
+                # Raised as it is, it would look like a clean end.
+                self.error = EmptyStream("a stream's source read past the end of another stream")
+                self.error.__cause__ = error
             self._stop_writing()
 
     def _stop_writing(self) -> None:
@@ -141,6 +157,9 @@ class Channel(Reader[T]):
             self._hand_over(_END)
         if self._writers is not None:
             self._writers.unpark_all()
+        if on_ended := self.on_ended:
+            self.on_ended = None
+            on_ended()
 
     async def drain(self, busy: Callable[[], bool]) -> None:
         """After `end`, wait while the reader is `busy`. `on_stall` is called each time patience runs out."""
@@ -157,8 +176,7 @@ class Channel(Reader[T]):
             with trio.move_on_at(self._out_of_patience_at()):
                 await writers.park()
             if held() and self._out_of_patience_at() <= trio.current_time():
-                cure = "; read copies in separate tasks, or give them another overflow policy"
-                self._stall(f"made no progress for {self.patience:g} s{cure if self.siblings else ''}")
+                self.stall()
         if writers:
             # Writers wake one another in turn: waking all of them for each free slot would be quadratic.
             writers.unpark()
@@ -176,14 +194,19 @@ class Channel(Reader[T]):
             if self.overflow in ("drop_oldest", "drop_newest"):
                 backlog.drop(0 if self.overflow == "drop_oldest" else -1)
             elif self.overflow == "detach" or backlog.bytes > backlog.max_bytes:
-                self._stall(f"fell behind by more than its queue holds, under the policy {self.overflow!r}")
+                self._give_up(f"fell behind by more than its queue holds, under the policy {self.overflow!r}")
                 return
             elif backlog.join_newest():
                 self._turn = 0
             else:
                 return
 
-    def _stall(self, how: str) -> None:
+    def stall(self) -> None:
+        """Patience has run out."""
+        cure = "; read copies in separate tasks, or give them another overflow policy"
+        self._give_up(f"made no progress for {self.patience:g} s{cure if self.siblings else ''}")
+
+    def _give_up(self, how: str) -> None:
         self._progress_at = trio.current_time()
         (self.on_stall or self.detach)(SlowConsumer(f"{self.name} was detached: it {how}"))
 
@@ -196,6 +219,7 @@ class Channel(Reader[T]):
 
     # The reader's side
 
+    @enable_ki_protection
     async def __anext__(self) -> T:
         if self._turn and self._items:
             await checkpoint_if_cancelled()
@@ -234,15 +258,21 @@ class Channel(Reader[T]):
             raise trio.ClosedResourceError("this reader is closed")
         if not self._items:
             self.exhausted = True
-            raise self.error or StopAsyncIteration
+            raise StopAsyncIteration if self.error is None else self.error
         if self._blocked:
             self.note_progress()
         return self._backlog.take()  # type: ignore[no-any-return]
 
+    @enable_ki_protection
     def take_waiting(self, most: int) -> list[T]:
         if self._reading:
             raise _busy()
         return [self._take() for _ in range(min(most, len(self._items)))] if self._items else []
+
+    @property
+    def starved(self) -> bool:
+        """Whether the reader is waiting for an item."""
+        return self._waiting
 
     def waiting(self) -> list[T]:
         """The items that are queued, which stay there."""
@@ -254,11 +284,13 @@ class Channel(Reader[T]):
             self._progress_at = trio.current_time()
 
     def note_progress(self) -> None:
+        self._takes_noted += 1
         if self._writers is not None:
             self._progress_at = trio.current_time()
             self._writers.unpark()
-            self._blocked = self.patience != inf and bool(self._writers)
+        self._blocked = self.patience != inf and bool(self._writers)
 
+    @enable_ki_protection
     def close(self) -> None:
         if self.closed:
             return

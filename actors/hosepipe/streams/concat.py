@@ -20,12 +20,21 @@ class EmptyStream(HosepipeError, ValueError):
     """A stream with no items was asked for its value."""
 
 
+class RankedKey(str):
+    """A dict key that has a fixed place when dicts are merged, whatever order they arrived in."""
+
+    rank = 0
+
+
 def _merge_dicts(items: list[dict[Any, Any]]) -> dict[Any, Any]:
     by_key: dict[Any, list[Any]] = {}
     for item in items:
         for key, value in item.items():
             by_key.setdefault(key, []).append(value)
-    return {key: concat(values) for key, values in by_key.items()}
+    keys = list(by_key)
+    if all(isinstance(key, RankedKey) for key in keys):
+        keys.sort(key=lambda key: key.rank)
+    return {key: concat(by_key[key]) for key in keys}
 
 
 _joiners: dict[type, Callable[[list[Any]], Any]] = {

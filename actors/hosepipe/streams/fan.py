@@ -65,11 +65,11 @@ def copy(
 async def _fed(
     sources: Iterable[object], value: T, channels: Sequence[Channel[Any]], pumps: list[Any], name: str
 ) -> AsyncIterator[T]:
-    """Run `pumps` until the block ends or all of `channels` are closed."""
+    """Run `pumps` until the block ends or all of `channels` are closed, failed or detached."""
     scopes = [ActorScope() for _ in pumps]
     still_open = len(channels)
 
-    def one_closed() -> None:
+    def one_ended() -> None:
         nonlocal still_open
         still_open -= 1
         if not still_open:
@@ -86,7 +86,7 @@ async def _fed(
     async with actors() as nursery:
         try:
             for channel in channels:
-                channel.on_close = one_closed
+                channel.on_ended = one_ended
             for scope, work in zip(scopes, pumps, strict=True):
                 nursery.start_soon(run, scope, work, name=f"hosepipe {name}")
             yield value
@@ -141,9 +141,6 @@ def _merge(
             merged.put(marker)
         if error is not None or not remaining:
             merged.end(error)
-            for source in sources:
-                if isinstance(source, Reader):
-                    source.close()
 
     if not inputs:
         merged.end()

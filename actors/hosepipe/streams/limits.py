@@ -14,6 +14,7 @@ Overflow: TypeAlias = Literal["block", "drop_oldest", "drop_newest", "coalesce",
 #: A task handles at most this many items before it lets the others run.
 TURN = 64
 
+ANY_SIZE = 2**62
 _MIB = 2**20
 _SCALAR_BYTES = 8
 

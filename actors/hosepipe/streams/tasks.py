@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 import trio
+from trio.lowlevel import enable_ki_protection
 
 T = TypeVar("T")
 
@@ -21,11 +22,13 @@ class actors:
     def __init__(self, *, stop: bool = False) -> None:
         self._stop = stop
 
+    @enable_ki_protection
     async def __aenter__(self) -> trio.Nursery:
         self._manager = trio.open_nursery(strict_exception_groups=True)
         self._nursery = await self._manager.__aenter__()
         return self._nursery
 
+    @enable_ki_protection
     async def __aexit__(
         self, kind: Any, error: BaseException | None, traceback: TracebackType | None
     ) -> bool:
@@ -71,10 +74,12 @@ class ActorScope:
         self.scope = trio.CancelScope()
         self.errands: list[trio.CancelScope] = []
 
+    @enable_ki_protection
     def __enter__(self) -> None:
         _actor.set(self)
         self.scope.__enter__()
 
+    @enable_ki_protection
     def __exit__(self, kind: Any, error: BaseException | None, traceback: TracebackType | None) -> bool:
         return self.scope.__exit__(kind, error, traceback)
 
@@ -86,6 +91,7 @@ class ActorScope:
 _actor: ContextVar[ActorScope] = ContextVar("hosepipe actor")
 
 
+@enable_ki_protection
 async def errand(work: Callable[[], Awaitable[T]]) -> T:
     """Await `work` beyond the reach of a suspended generator's cancel scopes, but not of the actor's stop.
 

@@ -1,0 +1,22 @@
+"""Worker threads for a user's blocking functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import trio
+
+T = TypeVar("T")
+
+_MOST_THREADS = 1024
+
+# Apart from trio's own 40, which hung tools would take from name lookups and request signing.
+_limiter: trio.lowlevel.RunVar[trio.CapacityLimiter | None] = trio.lowlevel.RunVar("hosepipe threads", None)
+
+
+async def run_in_thread(function: Callable[[], T]) -> T:
+    """Python cannot stop a thread, so a cancelled call returns at once and leaves it to finish."""
+    if (limiter := _limiter.get()) is None:
+        _limiter.set(limiter := trio.CapacityLimiter(_MOST_THREADS))
+    return await trio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=limiter)
