@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections.abc import Callable
 
@@ -22,6 +23,8 @@ class _Clock(trio.abc.Clock):
         #: Cleared whenever a task runs.
         self.idle = False
         self.abandon = False
+        #: The tasks that have run since the clock last looked.
+        self.moved: set[trio.lowlevel.Task] = set()
         self._on_stuck = on_stuck
 
     def start_clock(self) -> None:
@@ -63,6 +66,7 @@ class VirtualClock(_Clock):
         self.now = 0.0
         self._waiting_since: float | None = None
         self._waited = 0.0
+        self._in_threads: set[trio.lowlevel.Task] = set()
 
     def current_time(self) -> float:
         self._check_abandoned()
@@ -73,7 +77,7 @@ class VirtualClock(_Clock):
         if not self.idle:
             self.idle = True  # One more poll, for a wake-up that is already on its way.
             return 0
-        if self._waited < _LONGEST_REAL_WAIT and _waits_outside():
+        if self._waited < _LONGEST_REAL_WAIT and (self._waits_for_a_thread() or _waits_for_a_socket()):
             self._waiting_since = time.monotonic()
             if since is not None:
                 self._waited += self._waiting_since - since
@@ -86,10 +90,20 @@ class VirtualClock(_Clock):
             self.now = max(self.now, deadline)
         return 0
 
+    def _waits_for_a_thread(self) -> bool:
+        # Reading a task's stack is slow, so read only those that have moved.
+        self._in_threads -= self.moved
+        if threading.active_count() > 1:
+            self._in_threads.update(filter(_is_in_a_thread, self.moved))
+        self.moved.clear()
+        return bool(self._in_threads)
 
-def _waits_outside() -> bool:
-    if trio.to_thread.current_default_thread_limiter().borrowed_tokens:
-        return True
+
+def _is_in_a_thread(task: trio.lowlevel.Task) -> bool:
+    return any(frame.f_code is trio.to_thread.run_sync.__code__ for frame, _ in task.iter_await_frames())
+
+
+def _waits_for_a_socket() -> bool:
     io = trio.lowlevel.current_statistics().io_statistics
     counts = ("tasks_waiting_read", "tasks_waiting_write", "tasks_waiting", "tasks_waiting_overlapped")
     return sum(getattr(io, name, 0) for name in counts) > 1  # trio itself waits for one socket.

@@ -74,9 +74,7 @@ def _middle(numbers: list[int]) -> int:
 
 def _error_after_chunks(setup: Setup) -> Figures:
     trials = _fail_each_call(setup, "error", _middle)
-    return tally(trials) | {
-        "errors_after_first_byte": sum(bool(one.error and one.delivered) for one in trials)
-    }
+    return tally(trials) | {"raised_midway": sum(bool(one.error and one.delivered) for one in trials)}
 
 
 def _retry_after_bytes(setup: Setup) -> Figures:
@@ -86,14 +84,14 @@ def _retry_after_bytes(setup: Setup) -> Figures:
     return tally(trials) | {"recovered": sum(trial.finished for trial in trials)}
 
 
-def _despite(setup: Setup, whole: Trial, when: str, add: Callable[[Trial], object]) -> Trial:
+def _despite(whole: Trial, when: str, add: Callable[[Trial], object]) -> Trial:
     """With a bad observer added, the consumer and the good observers get all that they would have."""
 
     async def consume(trial: Trial) -> None:
         add(trial)
         await trial.consume()
 
-    trial = verify(Trial(setup).run(consume), whole, when)
+    trial = verify(Trial(whole.setup).run(consume), whole, when)
     require(trial.finished, f"{when}, the run did not finish")
     if whole.repeatable:
         heard, usual = sorted(trial.witness.heard()), sorted(whole.witness.heard())
@@ -121,7 +119,7 @@ def _bad_callback(setup: Setup) -> Figures:
 
     kinds = {"is slow": _dawdle, "fails": _raise, "hangs": _hang}
     return tally(
-        _despite(setup, whole, f"with a callback that {how}", partial(add, one)) for how, one in kinds.items()
+        _despite(whole, f"with a callback that {how}", partial(add, one)) for how, one in kinds.items()
     )
 
 
@@ -176,8 +174,8 @@ class _BrokenGuard:
 def _under_a_broken_guard(factory: Any, model: ScenarioModel) -> Subject:
     subject = build(factory, model)
 
-    async def ask(_: str) -> Any:
-        return await subject.runnable.invoke(subject.prompt)
+    async def ask(_: str) -> str:
+        return repr(await subject.runnable.invoke(subject.prompt))
 
     guarded = Pipe(Scripted("."), "guarded", guards=[_BrokenGuard], transformation=Pipeline(ask))
     return evolve(subject, runnable=guarded, prompt=".")
@@ -194,15 +192,14 @@ def _redaction_or_exporter(setup: Setup) -> Figures:
     guarded = verify(Trial(setup.but(factory=partial(_under_a_broken_guard, setup.factory))).run())
     shown = [*guarded.delivered, *(text for _, text in guarded.witness.heard() if text != ".")]
     require(not any(shown), f"a guard failed, and {brief(shown)} was shown all the same")
-    require(guarded.error or not any(whole.delivered), "a guard failed, and the call hid that")
+    require(guarded.error, "a guard failed, and the call hid that")
 
     def add(hook: Any, trial: Trial) -> None:
         trial.handlers.append(_every_hook(hook))
 
     kinds = {"refuses": _raise, "never answers": _hang}
     exporting = [
-        _despite(setup, whole, f"with an exporter that {how}", partial(add, one))
-        for how, one in kinds.items()
+        _despite(whole, f"with an exporter that {how}", partial(add, one)) for how, one in kinds.items()
     ]
     return tally([guarded, *exporting])
 
@@ -234,10 +231,9 @@ def _many_handlers(setup: Setup) -> Figures:
 
     trials = []
     for order in range(6):
-        one, second = setup.but(seed=setup.seed + order, mode="invoke" if order > 3 else "stream"), Witness()
-        trials.append(
-            trial := _despite(one, undisturbed(one), "with three handlers", partial(add, second, order))
-        )
+        whole = undisturbed(setup.but(seed=setup.seed + order, mode="invoke" if order > 3 else "stream"))
+        second = Witness()
+        trials.append(trial := _despite(whole, "with three handlers", partial(add, second, order)))
         difference = set(account(trial.witness)) ^ set(account(second))
         require(not difference, f"two handlers saw different things: {brief(sorted(difference))}")
     return tally(trials)

@@ -74,6 +74,7 @@ class Lab(trio.abc.Instrument):
 
     def after_task_step(self, task: Task) -> None:
         self.clock.idle = False
+        self.clock.moved.add(task)
         self.steps += 1
         if action := self._actions.get(self.steps):
             action()

@@ -87,4 +87,4 @@ def _flood(setup: Setup, at: int) -> _Flood:
 def endless_model(setup: Setup) -> Figures:
     setup = setup.but(limits=_LIMITS, watched=False)
     floods = [_flood(setup, numbers[0]) for numbers in undisturbed(setup).control.calls if numbers]
-    return {"trials": len(floods), "most_kib_taken": max((flood.sent for flood in floods), default=0) // _KIB}
+    return {"trials": len(floods), "kib_taken": max((flood.sent for flood in floods), default=0) // _KIB}

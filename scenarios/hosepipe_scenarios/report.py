@@ -33,36 +33,43 @@ def with_progress(jobs: list[Job]) -> Iterator[Job]:
 
 def print_report(verdicts: list[Verdict]) -> None:
     console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 130)
-    table = Table("Suite", "Subject", "Scenario", "Verdict", "Figures", box=box.SIMPLE_HEAD, pad_edge=False)
-    for verdict in verdicts:
-        mark = Text("pass", "green") if verdict.passed else Text("FAIL", "bold red")
-        if "skipped" in verdict.figures:
-            mark = Text("skip", "yellow")
-        table.add_row(
-            verdict.suite, printable(verdict.subject), verdict.scenario, mark, _summary(verdict.figures)
-        )
-    console.print(table)
+    console.print(_verdicts(verdicts))
     if slow := [verdict for verdict in verdicts if "cases" in verdict.figures]:
         console.print(
             "Slow readers: peak bytes buffered / chunks dropped / seconds lost by others; * detached"
         )
         console.print(_slow_readers(slow))
-    failed = [verdict for verdict in verdicts if not verdict.passed]
+    failed = sum(not verdict.passed for verdict in verdicts)
+    skipped = sum("skipped" in verdict.figures for verdict in verdicts)
     for paragraph in explain_failures(verdicts):
         console.print(printable(f"{paragraph}\n"), soft_wrap=True)
     trials = sum(verdict.figures.get("trials", 0) for verdict in verdicts)
     console.print(
-        f"{len(verdicts) - len(failed)} passed, {len(failed)} failed: {trials} trials passed "
+        f"{len(verdicts) - failed - skipped} passed, {failed} failed, {skipped} skipped: {trials} trials passed "
         f"in {sum(verdict.seconds for verdict in verdicts):.1f} s, with seed {verdicts[0].seed}"
     )
 
 
+def _verdicts(verdicts: list[Verdict]) -> Table:
+    table = Table("Scenario", "Verdict", "Figures", box=box.SIMPLE_HEAD, pad_edge=False)
+    for (suite, subject), some in groupby(verdicts, lambda verdict: (verdict.suite, verdict.subject)):
+        table.add_row(Text(printable(f"{suite} on {subject}"), "bold"))
+        for verdict in some:
+            mark = Text("pass", "green") if verdict.passed else Text("FAIL", "bold red")
+            if reason := verdict.figures.get("skipped"):
+                mark = Text("skip", "yellow")
+            table.add_row(f"  {verdict.scenario}", mark, reason or _summary(verdict.figures))
+    return table
+
+
 def _summary(figures: Figures) -> str:
-    return ", ".join(
-        value if isinstance(value, str) else f"{name.replace('_', ' ')} {value:g}"
+    phrases = [
+        f"stops in {value:g} s" if name == "slowest_stop_s" else f"{value} {name.replace('_', ' ')}"
         for name, value in figures.items()
         if name != "cases"
-    )
+    ]
+    phrases = ["1 trial" if phrase == "1 trials" else phrase for phrase in phrases]
+    return ", ".join(phrases).replace(" kib ", " KiB ")
 
 
 def _slow_readers(verdicts: list[Verdict]) -> Table:

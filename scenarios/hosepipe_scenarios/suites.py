@@ -47,6 +47,8 @@ class Job:
     def run(self) -> Verdict:
         options = ["--suite", self.suite, "--only", self.scenario.name, "--seed", str(self.seed)]
         replay = shlex.join(["hosepipe", "scenarios", self.target, *options])
+        if "<" in self.target:  # A lambda or a local function cannot be named on the command line.
+            replay = f"await check(factory, [{self.suite!r}], only={self.scenario.name!r}, seed={self.seed})"
         verdict = partial(Verdict, self.suite, self.scenario.name, self.subject, self.seed, replay)
         start = time.perf_counter()
         try:

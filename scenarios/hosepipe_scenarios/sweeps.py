@@ -21,6 +21,8 @@ _LONGEST_REAL_CALL = 3
 def undisturbed(setup: Setup, *, may_fail: bool = False) -> Trial:
     """The run that disturbed ones are compared with."""
     whole = verify(Trial(setup).run(), when="left alone")
+    if not (setup.streams or may_fail) and "cannot concatenate" in str(whole.error):
+        return undisturbed(setup.but(mode="stream"))  # A stream of such items has no whole value.
     if whole.error is not None and not may_fail:
         raise Broken(
             f"left alone, in {setup.mode} mode, it raised {describe(whole.error)}\n"
@@ -89,6 +91,8 @@ def tally(trials: Iterable[Trial]) -> Figures:
 
 def _modes_agree(setup: Setup) -> Figures:
     invoked = undisturbed(setup.but(mode="invoke"))
+    if invoked.setup.streams:
+        raise Skipped("its chunks cannot be concatenated, so it can only be streamed")
     if not invoked.repeatable:
         raise Skipped("its answer varies by itself, so no scenario compares answers")
     modes: tuple[Mode, ...] = ("stream", "collect", "transform")

@@ -98,8 +98,18 @@ async def test_a_graph_gets_its_prompt_and_context():
     assert await check(make, only="and resumes")
 
 
-async def test_a_subject_with_no_model_passes():
-    assert await check(lambda model: node(stream=str.split), [*VIRTUAL, "slow"])
+@pytest.mark.parametrize("functions", [{"stream": str.splitlines}, {"invoke": len}])
+async def test_a_subject_with_no_model_passes(functions):
+    assert await check(lambda model: node(**functions), VIRTUAL)
+    assert await check(lambda model: node(**functions), ["slow"], only="as a ")
+
+
+async def test_a_stream_of_objects_is_only_streamed():
+    def make(model):
+        return Pipeline(Pipe(model), node(stream=lambda text: [Soil.CLAY, Soil.SAND]))
+
+    verdicts = await check(make, VIRTUAL)
+    assert [verdict.scenario for verdict in verdicts if "skipped" in verdict.figures] == ["the modes agree"]
 
 
 async def test_a_deliberate_stand_in_for_a_failed_answer_must_be_declared():
@@ -129,7 +139,9 @@ async def test_a_subject_that_needs_other_words_is_told_how_to_get_them():
     def make(model):
         return Pipe(model, validator=lambda text: "Paris" in text)
 
-    with pytest.raises(AssertionError, match=r"(?s)ValidationFailed.*model\.saying"):
+    with pytest.raises(
+        AssertionError, match=r"(?s)ValidationFailed.*model\.saying.*Replay: await check\(factory"
+    ):
         await check(make, only="the modes agree")
     assert await check(lambda model: make(model.saying("It is Paris.")), only="the modes agree")
 

@@ -36,7 +36,7 @@ def test_it_shows_progress_and_then_a_table(scenarios):
     assert done.returncode == 0
     assert done.stderr.startswith("running slow on make")
     assert "drop_oldest" in done.stdout
-    assert "1 passed, 0 failed: 20 trials" in done.stdout
+    assert "1 passed, 0 failed, 0 skipped: 20 trials" in done.stdout
 
 
 def test_json_is_all_that_goes_to_standard_output(scenarios):
