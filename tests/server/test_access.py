@@ -13,6 +13,7 @@ from hosepipe import ConfigurationError, Message, Pipe, node
 from hosepipe.events import GuardAssessment, GuardFinding
 from hosepipe.models import Report
 from hosepipe.server import Remote, RemoteError, serve
+from hosepipe.server.access import Access
 from hosepipe.testing import Scripted
 from tests.server.wire import UPGRADE, connect, http
 
@@ -60,6 +61,12 @@ async def test_it_binds_to_loopback(launch):
 async def test_host_and_origin(launch, headers, status):
     server = await launch(CHAT, hosts=["own.test"], origins=["https://friend.test"])
     assert (await http(server, "/ws", **UPGRADE | headers))[0] == status
+
+
+def test_off_loopback_any_address_is_a_host_but_a_name_must_be_listed():
+    access = Access("0.0.0.0", "t", None, ["own.test"], [])
+    hosts = ["192.0.2.1:80", "own.test:80", "other.test", ""]
+    assert [access.knows_host({"host": host}) for host in hosts] == [True, True, False, False]
 
 
 async def test_a_token_goes_in_a_header_and_never_in_a_url_a_reply_or_the_log(launch, caplog):

@@ -63,6 +63,8 @@ class Tree(Handler):
     def _describe(self, info: RunInfo) -> dict[str, Any]:
         metrics, began = info.metrics, info.started_at
         first = metrics.time_to_first_chunk
+        # A model call counts the provider's deltas, which are not chunks.
+        chunks = None if info.kind == "model" else max(metrics.chunks, info.state.get("chunks", 0))
         return {
             "id": info.run_id,
             "parent": info.parent,
@@ -73,7 +75,7 @@ class Tree(Handler):
             "started": round(began - self._began, 4),
             "elapsed": round(info.state.get("ended", trio.current_time()) - began, 4),
             "first_chunk": None if first is None else round(first, 4),
-            "chunks": max(metrics.chunks, info.state.get("chunks", 0)),
+            "chunks": chunks,
             "dropped": metrics.chunks_dropped,
             "queues": [
                 {

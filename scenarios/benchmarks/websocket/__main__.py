@@ -55,7 +55,8 @@ async def paced(rounds: int, missed: list[str]) -> None:
         cpu, p50, p99 = ([one[name] for one in found] for name in ("cpu_us_per_chunk", "p50_ms", "p99_ms"))
         figures = (
             f"{median(cpu):4.0f} CPU µs a chunk, added latency p50 {median(p50):.1f} ms, "
-            f"p99 {median(p99):.1f} ms ({min(p99):.1f} to {max(p99):.1f})"
+            f"p99 {median(p99):.1f} ms ({min(p99):.1f} to {max(p99):.1f}), "
+            f"waiting for a core {median(one['starved'] for one in found):.0%} of the time"
         )
         print(
             f"  {TARGETS[target]:28}{figures}{verdict(target, median(p99) < 50, 'p99 under 50 ms', missed)}"

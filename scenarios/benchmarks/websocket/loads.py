@@ -25,8 +25,9 @@ class Subject:
         self.target, self._proc, self._port = target, Path(f"/proc/{pid}"), port
         self.sockets: list[ClientConnection] = []
 
-    def cpu_seconds(self) -> float:
-        return sum(int(one.read_text().split()[0]) for one in self._proc.glob("task/*/schedstat")) / 1e9
+    def cpu_seconds(self, column: int = 0) -> float:
+        """Time on a core; in column 1, time spent ready to run while other processes had the cores."""
+        return sum(int(one.read_text().split()[column]) for one in self._proc.glob("task/*/schedstat")) / 1e9
 
     def resident_bytes(self) -> int:
         return int((self._proc / "status").read_text().split("VmRSS:")[1].split()[0]) * 1024
@@ -88,15 +89,17 @@ async def paced(target: str, streams: int, rate: int, seconds: int) -> dict[str,
     async with running(target) as subject:
         sockets = [await subject.connect() for _ in range(streams)]
         before, first = subject.cpu_seconds(), time.monotonic() + 1.5
+        queued_before = subject.cpu_seconds(1)
         gc.disable()  # A pause in this process would be counted against the server.
         try:
             await asyncio.gather(*(read(one, first + n / streams / rate) for n, one in enumerate(sockets)))
         finally:
             gc.enable()
-        cpu = subject.cpu_seconds() - before
+        cpu, queued = subject.cpu_seconds() - before, subject.cpu_seconds(1) - queued_before
     delays.sort()
     return {
         "cpu_us_per_chunk": 1e6 * cpu / len(delays),
+        "starved": queued / seconds,
         "p50_ms": 1e3 * delays[len(delays) // 2],
         "p99_ms": 1e3 * delays[len(delays) * 99 // 100],
     }
