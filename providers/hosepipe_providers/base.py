@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Callable
+from math import inf
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 import trio
@@ -13,12 +14,16 @@ from hosepipe import ConfigurationError
 from hosepipe.models import Delta, Provider, Request
 
 from .decoding import Decoder
+from .http.body import Body
 from .http.pool import Pools
 
 if TYPE_CHECKING:
     import httpx2
 
 T = TypeVar("T")
+
+#: How long to wait for the usage and the end mark once the answer is whole.
+_CLOSING_SECONDS = 5.0
 
 
 class Lazy(Generic[T]):
@@ -80,12 +85,15 @@ class HttpProvider(Provider, Generic[T]):
     async def stream(self, request: Request) -> AsyncGenerator[Delta, None]:
         decoder = self.decoder(request.max_frame_bytes)
         client = await self._client.get()
-        from .http.transport import open_body  # The client's thread has loaded it.
-
-        async with self, open_body(await self._send(client, request)) as read:
+        async with self, Body(await self._send(client, request)) as body:
+            deadline = inf
             while not decoder.done:
-                data = await read()
+                # A whole answer is not failed for want of its usage.
+                data = await (body.read_if_any(deadline) if decoder.stopped else body.read())
+                delta = None
                 for delta in decoder.feed(data):
                     yield delta
                 if not data:
                     break
+                if decoder.stopped and delta is not None:
+                    deadline = trio.current_time() + _CLOSING_SECONDS

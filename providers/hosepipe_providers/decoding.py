@@ -11,11 +11,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
+from attrs import astuple
 from jiter import from_json
 
 from hosepipe import LimitExceeded, ProviderError, Usage
 from hosepipe.events import StopReason
-from hosepipe.models import Delta, Report, TextBlock
+from hosepipe.models import Delta, ReasoningDelta, Report, TextBlock
 
 # What Python raises when JSON is broken, or has a different shape than the code expects.
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
@@ -80,6 +81,8 @@ class Decoder(ABC):
     def __init__(self, framing: Framing) -> None:
         #: The protocol's last event has come, and what follows it means nothing.
         self.done = False
+        #: The answer is whole, and only facts about it are still to come.
+        self.stopped = False
         self._framing = framing
         self._text_block: int | None = None
         self._usage = Usage()
@@ -116,7 +119,18 @@ class Decoder(ABC):
         self._text_block = index
         return TextBlock(index), piece
 
+    def _thought_and_text(self, thought_index: int, index: int, thought: str, text: str) -> tuple[Delta, ...]:
+        answer = self._text(index, text)
+        return (ReasoningDelta(thought_index, thought), *answer) if thought else answer
+
     def _used(self, usage: Usage) -> Iterator[Delta]:
-        if usage not in (self._usage, Usage()):
+        """Servers fill in zeros for what they do not know, so a zero never replaces a count."""
+        pairs = zip(astuple(usage, recurse=False), astuple(self._usage, recurse=False), strict=True)
+        usage = Usage(*(new if new or old is None else old for new, old in pairs))
+        if usage != self._usage:
             self._usage = usage
             yield Report(usage=usage)
+
+    def _stop(self, reason: str, model: str | None = None) -> Report:
+        self.stopped = True
+        return Report(stop_reason(reason), reason, model)

@@ -5,6 +5,7 @@ import pytest
 from hosepipe import Pipe, ProviderError, StreamTruncated, Usage
 
 from .apis import CHAT
+from .server import Reply
 from .wire import DONE, chunk, sse, tool_chunk
 
 
@@ -200,3 +201,61 @@ async def test_reasoning_and_opaque_fields_go_back_as_they_came(server, field):
     assert turn[field] == "hm"
     assert turn["reasoning_details"] == [detail | {"text": "hm", "signature": "sig"}, encrypted]
     assert turn["tool_calls"][0]["extra_content"] == {"google": {"thought_signature": "g"}}
+
+
+PAID = [tool_chunk('{"x":', "f", id="a", index=0), tool_chunk("2}", index=0)]
+
+
+@pytest.mark.parametrize(
+    "again",
+    [
+        PAID,
+        PAID * 2,
+        [tool_chunk(B, "f", id="a", index=0)],
+        [tool_chunk(json.loads(B), "f", id="a")],
+        [tool_chunk(B, "f", id="a", index=1)],
+        [tool_chunk(B, id="a", index=0)],
+        [tool_chunk(char, "f", id="a", index=0) for char in B],
+        [chunk("tool_calls"), *PAID],
+    ],
+)
+async def test_a_finished_call_that_is_sent_again_counts_once(run, again):
+    calls = (await run(*PAID, *again, CHAT.ending)).metadata.tool_use
+    assert [(call.id, call.name, call.input) for call in calls] == [("a", "f", {"x": 2})]
+
+
+async def test_calls_that_share_only_an_id_are_all_kept(run):
+    others = [tool_chunk(HEAD, "f", id="a", index=0), tool_chunk(TAIL, id="a", index=0)]
+    calls = (
+        await run(*PAID, *others, *others, tool_chunk(B, "g", id="a", index=0), CHAT.ending)
+    ).metadata.tool_use
+    assert [(call.name, call.input) for call in calls] == [
+        ("f", {"x": 2}),
+        ("f", json.loads(A)),
+        ("g", {"x": 2}),
+    ]
+
+
+async def test_a_closing_copy_of_the_message_adds_nothing(run):
+    copy = {"object": "chat.completion", "choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}
+    assert (await run(chunk(content="Hi"), sse(copy))).text == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("counts", "usage"),
+    [
+        ([(7, 3), (0, 0)], Usage(7, 3)),
+        ([(7, 0), (0, 3)], Usage(7, 3)),
+        ([(7, 0)], Usage(7, 0)),
+        ([(0, 0)], Usage()),
+    ],
+)
+async def test_zeros_in_usage_replace_no_count(run, counts, usage):
+    reports = [chunk(usage={"prompt_tokens": one, "completion_tokens": two}) for one, two in counts]
+    assert (await run(chunk("stop", content="a"), *reports, DONE)).metadata.usage == usage
+
+
+async def test_a_finish_reason_that_text_follows_does_not_excuse_a_broken_connection(server):
+    server.replies(Reply([chunk("stop", content="a"), chunk(content="b")], "close"))
+    with pytest.raises(StreamTruncated):
+        await Pipe(CHAT.provider(server.url)).run("Hi")

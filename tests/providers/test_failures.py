@@ -12,6 +12,7 @@ from hosepipe import Fallback, LimitExceeded, Pipe, ProviderError, StreamTimeout
 from hosepipe.events import Started, TextDelta
 
 from .server import Reply
+from .wire import DONE
 
 
 async def failure(api, url, kind=ProviderError, **options):
@@ -47,6 +48,21 @@ async def test_text_before_a_broken_connection_is_never_sent_twice(api, server, 
                 texts.append(text)
                 heard.set()
     assert (texts, caught.value.partial.text, len(server.requests)) == (["Good mo"], "Good mo", 1)
+
+
+@pytest.mark.parametrize("then", ["reset", "close", "hang", "keep alive"])
+async def test_an_answer_with_its_stop_reason_survives_the_connection(api, server, then, monkeypatch):
+    monkeypatch.setattr("hosepipe_providers.base._CLOSING_SECONDS", 0.05)
+    heard = trio.Event()
+    pieces = [api.text("Whole") + api.ending.removesuffix(DONE), heard.wait]
+    if then == "keep alive":
+        pieces = itertools.chain(pieces, itertools.cycle([api.keep_alive, lambda: trio.sleep(0.005)]))
+    server.replies(Reply(pieces, then))
+    with trio.fail_after(20):
+        result = await Pipe(api.provider(server.url)).run("Hi", callbacks=[lambda _: heard.set()])
+    assert (result.text, result.metadata.stop_reason, len(server.requests)) == ("Whole", "end_turn", 1)
+    assert result.metadata.usage.output_tokens is None
+    await server.all_closed()
 
 
 async def test_keep_alives_do_not_hold_off_the_idle_deadline(api, server):

@@ -47,6 +47,10 @@ WAYS = {
         *item_events(CALL, response("function_call_arguments.delta", item_id="fc_1", delta="{}")),
     ],
     "in whole items": [response("output_item.done", item=MESSAGE), response("output_item.done", item=CALL)],
+    "in a part, and then whole": [
+        *item_events(MESSAGE, response("output_text.delta", delta="He"), output_index=0),
+        *item_events(CALL, response("function_call_arguments.delta", delta="{"), output_index=1),
+    ],
     "only at the end": [],
 }
 
@@ -63,6 +67,66 @@ async def test_content_arrives_once_however_it_is_sent(run, way):
         ("a.pdf", "file"),
     ]
     assert (metadata.stop_reason, metadata.usage, metadata.model) == ("tool_use", Usage(9, 2, 5), "served")
+
+
+def text_event(kind, text, part=0):
+    fields = {"delta": {"delta": text}, "done": {"text": text}}[kind]
+    return response(f"output_text.{kind}", output_index=0, content_index=part, **fields)
+
+
+@pytest.mark.parametrize(
+    "events",
+    [
+        [text_event("done", "Grüße")] * 2,
+        [text_event("delta", "Grü"), text_event("done", "Grüße")],
+        [text_event("delta", "Grüße"), text_event("done", "Other words")],
+        [text_event("delta", "Gr"), text_event("done", "Gr"), text_event("done", "üße", 1)],
+        [
+            text_event("delta", "Gr"),
+            text_event("delta", "ü", 1),
+            text_event("done", "Gr"),
+            text_event("done", "üße", 1),
+        ],
+        [response("content_part.done", output_index=0, part={"type": "output_text", "text": "Grüße"})],
+    ],
+)
+async def test_done_events_add_the_text_that_deltas_lacked(run, events):
+    assert (await run(*events, completed())).text == "Grüße"
+
+
+async def test_done_events_alone_give_arguments_reasoning_and_a_refusal(run):
+    result = await run(
+        response("reasoning_summary_text.done", output_index=0, text="hm"),
+        response("refusal.done", output_index=1, refusal="No."),
+        response("output_item.added", output_index=2, item=CALL | {"arguments": ""}),
+        response("function_call_arguments.done", output_index=2, arguments='{"a": 1}'),
+        completed(),
+    )
+    assert (result.reasoning, result.metadata.refusal) == ("hm", "No.")
+    assert [call.input for call in result.metadata.tool_use] == [{"a": 1}]
+
+
+@pytest.mark.parametrize("streamed", range(3))
+async def test_summaries_are_paragraphs(run, streamed):
+    texts = ["One.", "Two."]
+    deltas = [
+        response("reasoning_summary_text.delta", summary_index=at, delta=texts[at]) for at in range(streamed)
+    ]
+    item = {"type": "reasoning", "summary": [{"text": text} for text in texts]}
+    assert (await run(*item_events(item, *deltas), completed())).reasoning == "One.\n\nTwo."
+
+
+@pytest.mark.parametrize(
+    ("pieces", "reasoning", "text"), [(["<thi", "nk>hm</think>", "Yes"], "hm", "Yes"), (["<th"], "", "<th")]
+)
+async def test_think_tags_are_reasoning(run, pieces, reasoning, text):
+    result = await run(*map(RESPONSES.text, pieces), completed())
+    assert (result.reasoning, result.text) == (reasoning, text)
+
+
+async def test_an_incomplete_call_in_a_completed_response_is_truncated(run):
+    with pytest.raises(StreamTruncated, match="tool call"):
+        await run(*item_events(CALL | {"arguments": "", "status": "incomplete"}), completed())
 
 
 async def test_a_refusal_is_not_the_answer(run):

@@ -10,7 +10,7 @@ from hosepipe import Citation, Usage
 from hosepipe.events import CitationLocation
 from hosepipe.models import CitationDelta, Delta, ReasoningDelta, Report, ToolDelta
 
-from ..decoding import Decoder, count, stop_reason, string
+from ..decoding import Decoder, count, string
 from .frames import Frames
 from .guardrails import assessments
 
@@ -57,10 +57,11 @@ class ConverseDecoder(Decoder):
                     server=tool.get("type") == "server_tool_use",
                 )
         elif name == "messageStop":
-            reason = string(event["stopReason"])
-            yield Report(stop_reason(reason), reason)
-        elif name == "metadata" and (report := _metadata(event)) != Report():
-            yield report
+            yield self._stop(string(event["stopReason"]))
+        elif name == "metadata":
+            yield from self._used(bedrock_usage(event.get("usage")))
+            if (report := _metadata(event)) != Report():
+                yield report
 
 
 def _other_delta(index: int, delta: Any) -> Iterator[Delta]:
@@ -97,19 +98,17 @@ def _location(location: Any) -> CitationLocation | None:
     return None
 
 
-def bedrock_usage(usage: Any) -> Usage | None:
+def bedrock_usage(usage: Any) -> Usage:
     """Each count has two spellings: `inputTokens` and `inputTokenCount`."""
     names = ("inputToken", "outputToken", "cacheReadInputToken", "cacheWriteInputToken")
-    return (
-        total_usage(*(usage.get(f"{name}s", usage.get(f"{name}Count")) for name in names)) if usage else None
-    )
+    usage = usage or {}
+    return total_usage(*(usage.get(f"{name}s", usage.get(f"{name}Count")) for name in names))
 
 
 def _metadata(event: Any) -> Report:
     trace = event.get("trace") or {}
     return Report(
         model=string((trace.get("promptRouter") or {}).get("invokedModelId")) or None,
-        usage=bedrock_usage(event.get("usage")),
         latency_ms=count((event.get("metrics") or {}).get("latencyMs")),
         guard_assessments=assessments(trace.get("guardrail") or {}) or None,
     )

@@ -11,7 +11,7 @@ from hosepipe import Citation
 from hosepipe.events import CitationLocation, GuardAssessment
 from hosepipe.models import CitationDelta, Delta, ReasoningDelta, Report, ToolDelta
 
-from ..decoding import count, parse, stop_reason, string
+from ..decoding import count, parse, string
 from ..failures import reported
 from .converse import ConverseDecoder, bedrock_usage, block_index, total_usage
 from .guardrails import assessments
@@ -38,8 +38,9 @@ class _InvokeDecoder(ConverseDecoder):
         yield from self._model_event(event)
         if metrics := event.get("amazon-bedrock-invocationMetrics"):
             # The model's own counts are the same, and may tell more about the cache.
-            usage = bedrock_usage(metrics) if self._usage.cache_read_input_tokens is None else None
-            yield Report(usage=usage, latency_ms=count(metrics.get("invocationLatency")))
+            if self._usage.cache_read_input_tokens is None:
+                yield from self._used(bedrock_usage(metrics))
+            yield Report(latency_ms=count(metrics.get("invocationLatency")))
         if (trace := event.get("amazon-bedrock-trace")) and (
             new := assessments(trace.get("guardrail") or {})
         ):
@@ -52,7 +53,7 @@ class _InvokeDecoder(ConverseDecoder):
     def _text_and_reason(self, text: object, raw_reason: object) -> Iterator[Delta]:
         yield from self._text(0, text)
         if reason := string(raw_reason):
-            yield Report(stop_reason(reason), reason)
+            yield self._stop(reason)
 
 
 class LlamaDecoder(_InvokeDecoder):
@@ -99,13 +100,15 @@ class AnthropicDecoder(_InvokeDecoder):
                 self._count(event)
                 yield from self._used(total_usage(*self._counts.values()))
             case "message_stop" if self._reason:
-                yield Report(stop_reason(self._reason), self._reason, self._model or None)
+                yield self._stop(self._reason, self._model or None)
             case "error":
                 raise reported(event)
 
     def _count(self, event: Any) -> None:
         usage = event.get("usage") or {}
-        self._counts.update({name: usage[name] for name in self._counts if usage.get(name) is not None})
+        for name, known in self._counts.items():
+            if usage.get(name) or known is None:
+                self._counts[name] = usage.get(name)
 
     def _content(self, index: int, content: Any) -> tuple[Delta, ...]:
         match kind := content.get("type"):

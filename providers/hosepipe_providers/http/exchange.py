@@ -46,6 +46,10 @@ class Exchange(httpx2.AsyncByteStream):
         self.on_body = self._pieces.append
         self._parser = httptools.HttpResponseParser(self)
 
+    @property
+    def is_read_out(self) -> bool:
+        return self._ended and not self._pieces
+
     async def start(self, message: bytes) -> None:
         """Send the request, and wait for the head of the response."""
         # A server may refuse a large request and hang up before it is all sent. Its reason is worth reading.

@@ -1,29 +1,25 @@
-"""The httpx2 transport under both SDKs, and the reading of any response's body."""
+"""The httpx2 transport under both SDKs."""
 
 from __future__ import annotations
 
 import os
 import ssl
 import urllib.request
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from functools import cache, partial
 
 import httpx2
-import trio
 
 from hosepipe import ConfigurationError, ProviderError, StreamTruncated
 
 from ..base import Lazy
 from ..failures import disconnected, one_line
+from .body import EXCHANGE, Body
 from .connection import connect
 from .exchange import Exchange, encode_head
 from .pool import Pools
 
-_EXCHANGE = "hosepipe.exchange"
 _MAX_ERROR_BYTES = 65536
-# How long the end of the body may lag behind the last event before the connection is given up.
-_DRAIN_SECONDS = 0.05
 
 
 def http_client(
@@ -111,7 +107,7 @@ class _Transport(httpx2.AsyncBaseTransport):
             headers=exchange.headers,
             stream=exchange,
             request=request,
-            extensions={_EXCHANGE: exchange},
+            extensions={EXCHANGE: exchange},
         )
 
     async def _send_by_proxy(self, request: httpx2.Request) -> httpx2.Response:
@@ -128,33 +124,8 @@ async def _cut_short(response: httpx2.Response) -> httpx2.Response:
     """An error response with the start of its body. The SDK would read all of it, however long."""
     body = bytearray()
     with suppress(StreamTruncated):
-        async with open_body(response) as read:
-            while len(body) < _MAX_ERROR_BYTES and (data := await read()):
+        async with Body(response) as source:
+            while len(body) < _MAX_ERROR_BYTES and (data := await source.read()):
                 body += data
     response.headers.pop("content-encoding", None)
     return httpx2.Response(response.status_code, headers=response.headers, content=bytes(body))
-
-
-@asynccontextmanager
-async def open_body(response: httpx2.Response) -> AsyncIterator[Callable[[], Awaitable[bytes]]]:
-    """Gives a function that reads the body's next bytes, or none at its end. Leaving closes the response."""
-    exchange: Exchange | None = response.extensions.get(_EXCHANGE)
-    pieces = response.aiter_bytes()
-    direct = exchange is not None and "content-encoding" not in response.headers
-    receive = exchange.read if exchange and direct else partial(anext, pieces, b"")
-
-    async def read() -> bytes:
-        try:
-            return await receive()
-        except Exception as error:  # A user's client may sit on any HTTP library.
-            what = f"the stream from {response.url.netloc.decode()} broke off"
-            raise disconnected(what, error, StreamTruncated) from error
-
-    try:
-        yield read
-        with trio.move_on_after(_DRAIN_SECONDS), suppress(StreamTruncated):
-            await read()
-    finally:
-        with trio.CancelScope(shield=True):
-            await pieces.aclose()
-            await response.aclose()

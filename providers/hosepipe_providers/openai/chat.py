@@ -17,6 +17,7 @@ from .think import ThinkTags
 from .tool_calls import ToolCalls
 
 _REASONING, _TEXT, _FIRST_TOOL = range(3)
+_WHOLE = "chat.completion"
 _GAVE_UP = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
@@ -24,7 +25,7 @@ class ChatDecoder(Decoder):
     def __init__(self, max_frame_bytes: int) -> None:
         super().__init__(ServerSentEvents(max_frame_bytes))
         self._tags = ThinkTags()
-        self._tools = ToolCalls(_FIRST_TOOL)
+        self._tools = ToolCalls(_FIRST_TOOL, max_frame_bytes)
         self._details = ReasoningDetails(max_frame_bytes)
         self._details_changed = False
         self._reasoning_field = ""
@@ -45,17 +46,19 @@ class ChatDecoder(Decoder):
             if choice.get("index") and choice["index"] != "0":
                 continue
             if delta := choice.get("delta"):
+                if self.stopped and any(value for key, value in delta.items() if key != "role"):
+                    self.stopped = False  # This server's finish reason does not mean that it has finished.
                 content = delta.get("content")
                 if len(delta) == 1 and content and type(content) is str and self._text_block == _TEXT:
                     yield content  # Nearly every chunk of a long answer.
                 else:
                     yield from self._delta(delta)
-            elif choice.get("message") and event.get("object") == "chat.completion":
+            elif self._text_block is None and choice.get("message") and event.get("object") == _WHOLE:
                 yield from self._delta(choice["message"])  # The server ignored "stream".
             if choice.get("error"):
                 raise reported(choice["error"])
-            if choice.get("finish_reason"):
-                yield from self._finish(string(choice["finish_reason"]), event)
+            if (reason := choice.get("finish_reason")) and reason != "null":
+                yield from self._finish(string(reason), event)
         if usage := event.get("usage") or ("x_groq" in event and (event["x_groq"] or {}).get("usage")):
             yield from self._used(read_usage(usage, "prompt_tokens", "completion_tokens"))
         if not choices or "error" in event:
@@ -106,14 +109,14 @@ class ChatDecoder(Decoder):
             yield from self._content(string(content.get("text")))
 
     def _split(self, reasoning: str, text: str) -> tuple[Delta, ...]:
-        answer = self._text(_TEXT, text)
-        return (ReasoningDelta(_REASONING, reasoning), *answer) if reasoning else answer
+        return self._thought_and_text(_REASONING, _TEXT, reasoning, text)
 
     def _finish(self, reason: str, event: Any) -> Iterator[Delta]:
         yield from self._flush()
         if reason in _GAVE_UP:
             check_for_error(event)
             raise StreamTruncated(f"the provider gave up on the answer ({reason})")
+        self.stopped = True
         # A closing chunk that says "stop" must not hide an earlier "length".
         if reason != self._finish_reason and not (self._finish_reason and reason == "stop"):
             self._finish_reason = reason

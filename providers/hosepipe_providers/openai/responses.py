@@ -12,11 +12,25 @@ from hosepipe.models import CitationDelta, Delta, ReasoningDelta, RefusalDelta, 
 from ..bodies import present
 from ..decoding import Decoder, count, stop_reason, string
 from ..failures import reported
+from .progress import Progress
 from .shared import check_for_error, read_citation, read_usage
 from .sse import DONE, ServerSentEvents
+from .think import ThinkTags
 from .tool_calls import arguments_text
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+_CONTENTS = {
+    "output_text": "text",
+    "refusal": "refusal",
+    "function_call_arguments": "arguments",
+    "reasoning_summary_text": "reasoning",
+    "reasoning_text": "reasoning",
+    "reasoning": "reasoning",
+}
+_DELTAS = {f"response.{name}.delta": content for name, content in _CONTENTS.items()}
+_DONES = {f"response.{name}.done": content for name, content in _CONTENTS.items()}
+_PART_DONES = ("response.content_part.done", "response.reasoning_summary_part.done")
+_PARTS = _CONTENTS | {"summary_text": "reasoning"}
 _SERVER_CALLS = (
     "web_search_call",
     "file_search_call",
@@ -27,14 +41,25 @@ _SERVER_CALLS = (
 _SERVER_CALL_INPUTS = ("action", "queries", "code", "revised_prompt", "server_label", "name", "arguments")
 
 
+def _part(event: Any) -> int | None:
+    index = event.get("summary_index", event.get("content_index"))
+    return index if type(index) is int else None
+
+
 class ResponsesDecoder(Decoder):
-    """Content comes as deltas, and again whole when its item and the response end. The first holds."""
+    """Content comes as deltas, and again whole when its part, its item and the response end.
+
+    Servers leave out any of these, so each copy adds what those before it lacked.
+    """
 
     def __init__(self, max_frame_bytes: int) -> None:
         super().__init__(ServerSentEvents(max_frame_bytes))
         self._blocks_by_id: dict[str, int] = {}
         self._latest = -1
-        self._streamed: set[int] = set()
+        self._progress: dict[tuple[int, str], Progress] = {}
+        self._tags = ThinkTags()
+        self._tagged_block = 0
+        self._has_cut_call = False
         self._cited: set[int] = set()
         self._finished: set[int] = set()
 
@@ -44,9 +69,15 @@ class ResponsesDecoder(Decoder):
             check_for_error(event)
             return
         kind = string(event.get("type"))
-        if kind.endswith(".delta"):
-            if piece := event.get("delta"):
-                yield from self._piece(kind, self._block(event), piece)
+        if content := _DELTAS.get(kind):
+            if piece := string(event.get("delta")):
+                block = self._block(event)
+                yield from self._deltas(block, content, self._sent(block, content).add(piece, _part(event)))
+        elif kind in _DONES:
+            yield from self._part_done(event, _DONES[kind], event)
+        elif kind in _PART_DONES:
+            part = event.get("part") or {}
+            yield from self._part_done(event, _PARTS.get(string(part.get("type"))), part)
         elif kind in ("response.output_item.added", "response.output_item.done"):
             item, added = event["item"], kind.endswith("added")
             block = self._item_block(count(event.get("output_index")), item, added)
@@ -80,22 +111,32 @@ class ResponsesDecoder(Decoder):
         self._latest = max(self._latest, index)
         return index
 
-    def _piece(self, kind: str, block: int, piece: object) -> tuple[Delta, ...]:
-        self._streamed.add(block)
-        match kind:
-            case "response.output_text.delta":
-                return self._text(block, piece)
-            case "response.function_call_arguments.delta":
-                return (ToolDelta(block, string(piece)),)
-            case (
-                "response.reasoning_summary_text.delta"
-                | "response.reasoning_text.delta"
-                | "response.reasoning.delta"
-            ):
-                return (ReasoningDelta(block, string(piece)),)
-            case "response.refusal.delta":
-                return (RefusalDelta(string(piece)),)
-        return ()
+    def _sent(self, block: int, content: str) -> Progress:
+        if (progress := self._progress.get((block, content))) is None:
+            progress = self._progress[block, content] = Progress("\n\n" if content == "reasoning" else "")
+        return progress
+
+    def _deltas(self, block: int, content: str, text: str) -> tuple[Delta, ...]:
+        if not text:
+            return ()
+        if content == "text":
+            self._tagged_block = block
+            return self._thought_and_text(block, block, *self._tags.feed(text))
+        if content == "refusal":
+            return (RefusalDelta(text),)
+        return (ToolDelta(block, text) if content == "arguments" else ReasoningDelta(block, text),)
+
+    def _part_done(self, event: Any, content: str | None, fields: Any) -> Iterator[Delta]:
+        block = self._block(event)
+        if content is None or block in self._finished:
+            return
+        if text := arguments_text(fields.get("text" if content == "reasoning" else content)):
+            yield from self._deltas(
+                block, content, self._sent(block, content).complete_part(text, _part(event))
+            )
+
+    def _flush(self) -> Iterator[Delta]:
+        yield from self._thought_and_text(self._tagged_block, self._tagged_block, *self._tags.flush())
 
     def _call(self, block: int, item: Any, arguments: str = "") -> Iterator[Delta]:
         if item.get("type") == "function_call":
@@ -107,18 +148,21 @@ class ResponsesDecoder(Decoder):
         if block in self._finished:
             return
         self._finished.add(block)
-        kind, unseen = item.get("type"), block not in self._streamed
+        kind = item.get("type")
         if kind == "message":
-            for part in item.get("content") or ():
-                if unseen:
-                    yield from self._text(block, part.get("text"))
-                    if part.get("refusal"):
-                        yield RefusalDelta(string(part["refusal"]))
+            parts = item.get("content") or ()
+            for content in ("text", "refusal"):
+                rest = self._sent(block, content).complete([string(part.get(content)) for part in parts])
+                yield from self._deltas(block, content, rest)
+            yield from self._flush()
+            for part in parts:
                 if block not in self._cited:
                     yield from self._citations(block, part.get("annotations") or ())
         elif kind == "reasoning":
             field = "content" if item.get("content") else "summary"
-            text = "".join(string(part.get("text")) for part in item.get(field) or ()) if unseen else ""
+            text = self._sent(block, kind).complete(
+                [string(part.get("text")) for part in item.get(field) or ()]
+            )
             extra = present(id=item.get("id"), field=field)
             yield ReasoningDelta(block, text, signature=string(item.get("encrypted_content")), extra=extra)
         elif kind in _SERVER_CALLS:
@@ -127,7 +171,9 @@ class ResponsesDecoder(Decoder):
                 block, inputs, string(item.get("id")) or None, kind.removesuffix("_call"), server=True
             )
         elif kind == "function_call":
-            yield from self._call(block, item, arguments_text(item.get("arguments")) if unseen else "")
+            arguments = arguments_text(item.get("arguments"))
+            self._has_cut_call |= item.get("status") == "incomplete"
+            yield from self._call(block, item, self._sent(block, "arguments").complete([arguments]))
 
     def _citations(self, block: int, annotations: Any) -> Iterator[Delta]:
         return (CitationDelta(block, citation) for citation in map(read_citation, annotations) if citation)
@@ -135,16 +181,19 @@ class ResponsesDecoder(Decoder):
     def _end(self, response: Any, default_status: str) -> Iterator[Delta]:
         self.done = True
         # Gateways renumber and rename items here, so an item counts only if it is known or nothing else came.
-        nothing_came = not (self._streamed or self._finished)
+        nothing_came = not (self._progress or self._finished)
         for position, item in enumerate(response.get("output") or ()):
             block = self._blocks_by_id.get(item.get("id"), position if nothing_came else None)
             if block is not None:
                 yield from self._whole(block, item)
+        yield from self._flush()
         yield from self._used(read_usage(response.get("usage") or {}, "input_tokens", "output_tokens"))
         status = string(response.get("status")) or default_status
         if status == "failed" or response.get("error"):
             raise reported(response.get("error"))
         if status in ("cancelled", "in_progress", "queued"):
             raise StreamTruncated(f"the response ended with the status {status}")
+        if status == "completed" and self._has_cut_call:
+            raise StreamTruncated("the response ended with an incomplete tool call")
         reason = string((response.get("incomplete_details") or {}).get("reason"))
         yield Report(stop_reason(reason or status), status, string(response.get("model")) or None)

@@ -29,6 +29,8 @@ def check_for_error(event: Any) -> None:
 
 
 def read_usage(usage: Any, input_name: str, output_name: str) -> Usage:
+    if not (usage.get(input_name) or usage.get(output_name)):
+        return Usage()  # No prompt is empty, so these zeros stand for "not counted".
     details = usage.get(f"{input_name}_details") or {}
     return Usage(
         count(usage.get(input_name)),

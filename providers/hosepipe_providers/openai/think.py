@@ -17,6 +17,8 @@ class ThinkTags:
 
     def feed(self, piece: str) -> tuple[str, str]:
         """The reasoning and the text that are now certain."""
+        if self._state == "text":
+            return "", piece
         reasoning, rest, self._held = "", self._held + piece, ""
         if self._state == "start":
             stripped = rest.lstrip()

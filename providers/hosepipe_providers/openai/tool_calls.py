@@ -2,6 +2,8 @@
 
 Servers leave out the index, give every call index 0, repeat the id or the name, make a new id for each
 fragment, or send no id. So no one field decides, and the state of the arguments' JSON breaks the ties.
+Some send a finished call again. So a call with another's id is held until the end, and is left out if its
+name and arguments are the same too.
 """
 
 from __future__ import annotations
@@ -11,15 +13,16 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from attrs import define
+from attrs import Factory, define
 
 from hosepipe.models import ToolDelta
 
 from ..bodies import present
-from ..decoding import count, string
+from ..decoding import count, frame_too_large, parse, string
 
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
 _MAX_NAME = 1024
+_DELTA_OVERHEAD = 64
 
 
 def arguments_text(arguments: object) -> str:
@@ -27,10 +30,21 @@ def arguments_text(arguments: object) -> str:
     return json.dumps(arguments) if isinstance(arguments, dict) else string(arguments)
 
 
+def _normal_form(arguments: str) -> str:
+    try:
+        return json.dumps(parse(arguments.strip().encode("utf-8", "surrogatepass") or b"{}"), sort_keys=True)
+    except ValueError:
+        return arguments
+
+
 @define
 class _Call:
     block: int
     index: int | None
+    #: While it is held, the earlier call that has its id.
+    namesake: _Call | None = None
+    held: list[ToolDelta] = Factory(list)
+    arguments: list[str] = Factory(list)
     id: str = ""
     name: str = ""
     name_sent: bool = False
@@ -43,7 +57,12 @@ class _Call:
     def closed(self) -> bool:
         return self.began and not self._depth
 
+    def content(self) -> tuple[str, str]:
+        return self.name, _normal_form("".join(self.arguments))
+
     def scan(self, arguments: str) -> None:
+        if arguments:
+            self.arguments.append(arguments)
         tokens = _STRUCTURE.findall(self._escape + arguments)
         self._escape = "\\" if tokens[-1:] == ["\\"] else ""
         for token in tokens:
@@ -57,8 +76,10 @@ class _Call:
 class ToolCalls:
     """Gives each call a block of its own, from `first_block` on."""
 
-    def __init__(self, first_block: int) -> None:
+    def __init__(self, first_block: int, max_held_bytes: int) -> None:
         self._first_block = first_block
+        self._limit = self._room = max_held_bytes
+        self._contents_by_id: dict[str, set[tuple[str, str]]] = {}
         self._calls: list[_Call] = []
         self._by_id: dict[str, _Call] = {}
         self._by_index: dict[int | None, _Call] = {}
@@ -72,8 +93,10 @@ class ToolCalls:
             return
         call = self._continued(index, call_id, name, arguments)
         if call is None:
-            call = _Call(self._first_block + len(self._calls), index)
+            call = _Call(self._first_block + len(self._calls), index, self._by_id.get(call_id))
             self._calls.append(call)
+        elif self._is_echo(call, call_id, arguments):
+            return
         self._by_index[index] = self._by_index[None] = call
 
         # An id that another call has is left out, and the engine invents one.
@@ -86,19 +109,48 @@ class ToolCalls:
         new_name = call.name if arguments and not call.name_sent else ""
         call.name_sent |= bool(new_name)
         call.scan(arguments)
-        if new_id or arguments or extra:
-            yield ToolDelta(call.block, arguments, new_id or None, new_name or None, extra=extra or None)
+        news = ToolDelta(call.block, arguments, new_id or None, new_name or None, extra=extra or None)
+        if call.namesake:
+            self._room -= len(arguments) + len(str(extra)) + _DELTA_OVERHEAD
+            if self._room < 0:
+                raise frame_too_large(self._limit)
+            call.held.append(news)
+            yield ToolDelta(call.namesake.block)  # It adds nothing, but shows that the stream is alive.
+        elif new_id or arguments or extra:
+            yield news
 
     def flush(self) -> Iterator[ToolDelta]:
         for call in self._calls:
-            if call.name and not call.name_sent:
+            if call.namesake and call.held:
+                held, call.held = call.held, []
+                if self._is_repeat(call, call.namesake):
+                    continue
+                call.namesake = None
+                yield from held
+            if call.name and not (call.name_sent or call.namesake):
                 call.name_sent = True
                 yield ToolDelta(call.block, name=call.name)
+
+    def _is_repeat(self, call: _Call, first: _Call) -> bool:
+        if first.id not in self._contents_by_id:
+            self._contents_by_id[first.id] = {first.content()}
+        seen, content = self._contents_by_id[first.id], call.content()
+        is_repeat = content in seen
+        seen.add(content)
+        return is_repeat
+
+    def _is_echo(self, call: _Call, call_id: str, arguments: str) -> bool:
+        """Whether these are a finished call's whole arguments again, under its id alone."""
+        if not (call.closed and call_id and call_id == call.id and arguments.lstrip().startswith("{")):
+            return False
+        return _normal_form(arguments) == call.content()[1]
 
     def _continued(self, index: int | None, call_id: str, name: str, arguments: str) -> _Call | None:
         """The call that this delta continues, or None if it begins one."""
         known = self._by_id.get(call_id)
-        call = known if known and index in (None, known.index) else self._by_index.get(index)
+        call = self._by_index.get(index)
+        if known and index in (None, known.index) and not (call and call.namesake is known):
+            call = known
         if call is None:
             # A new index with nothing else to mark a new call is a server that counts fragments.
             last = known or self._by_index.get(None)

@@ -1,0 +1,61 @@
+"""Reads the body of a response, whichever transport it came by."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, Self
+
+import trio
+
+from hosepipe import StreamTruncated
+
+from ..failures import disconnected
+
+if TYPE_CHECKING:
+    import httpx2
+
+    from .exchange import Exchange
+
+#: The extension by which a response from our own transport holds its `Exchange`.
+EXCHANGE = "hosepipe.exchange"
+# How long the end of the body may lag behind the last event before the connection is given up.
+_DRAIN_SECONDS = 0.05
+
+
+class Body:
+    """Leaving its `async with` closes the response."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        self._response = response
+        exchange: Exchange | None = response.extensions.get(EXCHANGE)
+        self._direct = None if "content-encoding" in response.headers else exchange
+        self._pieces = response.aiter_bytes()
+        self._receive = self._direct.read if self._direct else partial(anext, self._pieces, b"")
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        try:
+            if kind is None:
+                await self.read_if_any(trio.current_time() + _DRAIN_SECONDS)
+        finally:
+            with trio.CancelScope(shield=True):
+                await self._pieces.aclose()
+                await self._response.aclose()
+
+    async def read(self) -> bytes:
+        """The next bytes, or none at the end."""
+        try:
+            return await self._receive()
+        except Exception as error:  # A user's client may sit on any HTTP library.
+            what = f"the stream from {self._response.url.netloc.decode()} broke off"
+            raise disconnected(what, error, StreamTruncated) from error
+
+    async def read_if_any(self, deadline: float) -> bytes:
+        """As `read`, but a broken connection, or silence until `deadline`, counts as the end."""
+        if not (self._direct and self._direct.is_read_out):
+            with trio.move_on_at(deadline), suppress(StreamTruncated):
+                return await self.read()
+        return b""
