@@ -3,7 +3,18 @@ import json
 
 import pytest
 
-from hosepipe import EMAIL, ConfigurationError, GuardRejected, Message, Pipe, ToolCall, node, redact, stop_on
+from hosepipe import (
+    API_KEY,
+    EMAIL,
+    ConfigurationError,
+    GuardRejected,
+    Message,
+    Pipe,
+    ToolCall,
+    node,
+    redact,
+    stop_on,
+)
 from hosepipe.testing import Scripted
 from tests.support import pass_through, streamed
 
@@ -75,6 +86,42 @@ async def test_captured_payloads_are_redacted_whole(backend, redactor):
     assert tool["gen_ai.tool.call.arguments"] == '{"to": "[redacted]"}'
     assert tool["gen_ai.tool.call.result"] == "sent to [redacted]"
     assert "kim" not in backend.everything()
+
+
+SECRET = "sk-" + "a1B2" * 8
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text", "safe"),
+    [
+        (API_KEY, f"key:\n{SECRET}", "key:\n[redacted]"),
+        (EMAIL, f'"Zoë"\t{ADDRESS}', '"Zoë"\t[redacted]'),
+        (EMAIL, r'5" of {"to": "kim\u0040example.org"}', '5" of {"to": "[redacted]"}'),
+        (API_KEY, json.dumps([json.dumps(f"\n{SECRET}")]), json.dumps([json.dumps("\n[redacted]")])),
+        (EMAIL, f"C:\\users\\{ADDRESS}", "C:\\users\\[redacted]"),
+    ],
+)
+async def test_json_escapes_hide_nothing_from_the_redactor(backend, pattern, text, safe):
+    def save(note: str) -> dict:
+        return {"note": note}
+
+    handler = backend.handler(capture_payloads=True, redactor=redact(pattern))
+    model = Scripted([ToolCall("1", "save", {"note": text})], json.dumps({"note": text}))
+    await Pipe(model, tools=[save]).invoke("hi", handlers=[handler])
+    tool = backend.span("execute_tool save").attributes
+    (turn,) = json.loads(backend.span("invoke_agent pipe").attributes["gen_ai.output.messages"])
+    captured = (
+        tool["gen_ai.tool.call.arguments"],
+        tool["gen_ai.tool.call.result"],
+        turn["parts"][0]["content"],
+    )
+    assert [json.loads(payload) for payload in captured] == [{"note": safe}] * 3
+
+
+async def test_a_redactor_still_sees_a_value_beside_its_key(backend):
+    handler = backend.handler(capture_payloads=True, redactor=redact(r'"pin": \d+', '"pin": 0'))
+    await node(invoke=len).invoke({"pin": 4711, "note": "a\nb"}, handlers=[handler])
+    assert '{"pin": 0, "note": "a\\nb"}' in backend.spans[0].attributes.values()
 
 
 async def test_guarded_text_is_in_no_span_even_if_the_redactor_hides_nothing(backend):

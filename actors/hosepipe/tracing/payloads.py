@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hmac
 import json
+import re
 from collections.abc import Callable, Coroutine
 from copy import deepcopy
 from typing import Any, TypeAlias
@@ -16,6 +17,8 @@ Redactor: TypeAlias = Callable[[str], str] | Guard
 
 #: In characters. A longer payload is dropped whole: cutting it could leave half a secret, which no redactor knows.
 LONGEST_PAYLOAD = 64 * 1024
+
+_BETWEEN_QUOTES = re.compile(r'(?:[^"\\\x00-\x1f]|\\.)++')
 
 
 class Payload:
@@ -83,6 +86,22 @@ def check_redactor(redactor: object) -> None:
 
 
 def _redacted(text: str, redactor: Redactor) -> str:
+    """An escape can hide a secret, so JSON strings are first redacted decoded, wherever they are in `text`."""
+
+    def redact_decoded(match: re.Match[str]) -> str:
+        try:
+            decoded = json.loads(f'"{match[0]}"') if "\\" in match[0] else None
+        except ValueError:
+            return match[0]
+        if decoded is None or (safe := _redacted(decoded, redactor)) == decoded:
+            return match[0]
+        return json.dumps(safe, ensure_ascii=False)[1:-1]
+
+    # The whole is redacted too, since a secret may be known only by the key that it stands under.
+    return _apply(redactor, _BETWEEN_QUOTES.sub(redact_decoded, text) if "\\" in text else text)
+
+
+def _apply(redactor: Redactor, text: str) -> str:
     if isinstance(redactor, Guard):
         guard = deepcopy(redactor)
         return _as_text(guard.feed(text)) + _as_text(guard.finish())
