@@ -6,6 +6,7 @@ import trio
 from attrs import frozen
 
 from hosepipe import Pipe, Pipeline, Reasoning, Reject, ToolCall, node
+from hosepipe.models import Report
 from hosepipe.testing import Scripted
 
 COMMANDS = "\x1b]0;title\x07\x1b[2J\x9b31m\x08"
@@ -63,4 +64,9 @@ hostile = Pipe(
     reasoning=Pipe(Scripted([COMMANDS]), COMMANDS),
     tools=[hostile_tool],
 )
+cut = Pipe(Scripted(["ab", Report("max_tokens")]), "cut")
+cut_stage = Pipeline(cut, upper)
+cut_rewrite = Pipe(Scripted("a draft"), transformation=cut)
+cut_reasoning = Pipe(Scripted("whole"), reasoning=cut)
+cut_and_repaired = Pipe(cut.provider, validator=lambda text: text != "ab", branch=Pipe(Scripted("whole")))
 not_runnable = 3

@@ -132,3 +132,19 @@ async def test_stats_and_trace_need_no_opentelemetry(tmp_path):
         ("  validator", ""),
         ("  upper", ""),
     ]
+
+
+@pytest.mark.parametrize(
+    ("target", "places"),
+    [
+        ("cut", [""]),
+        ("cut_stage", [" (in pipeline/cut)"]),
+        ("cut_rewrite", [" (in pipe/cut)"]),
+        ("cut_reasoning", []),
+        ("cut_and_repaired", []),
+    ],
+)
+async def test_a_cut_in_any_part_of_the_answer_is_told(target, places):
+    ended = await hosepipe("run", "--quiet", f"apps:{target}", "hi")
+    notices = [f"hosepipe: the answer was cut off at the limit of tokens{place}" for place in places]
+    assert (ended.status, ended.err.splitlines()[1:]) == (0, notices)

@@ -21,15 +21,9 @@ from ..runs import Handler, Runnable
 from ..streams import DEFAULT_LIMITS, actors
 from ..tracing import Recorder
 from .failures import OneLineLog, complain
+from .notices import EarlyStops
 from .output import Output
 from .targets import load_target, model_pipe
-
-_EARLY_STOPS = {
-    "max_tokens": "the answer was cut off at the limit of tokens",
-    "content_filter": "the answer was stopped by the provider's content filter",
-    "refusal": "the model refused",
-    "tool_use": "the model asked for a tool that has no function; see the call with --json",
-}
 
 
 def run(
@@ -82,21 +76,22 @@ def run(
     prompt = _read_prompt(words[0] if words else None)
 
     logging.basicConfig(handlers=[OneLineLog()])
-    output, recorder = Output(), Recorder()
+    output, recorder, early_stops = Output(), Recorder(), EarlyStops()
+    handlers = [early_stops, recorder] if stats or trace else [early_stops]
     if runnable.callbacks.enabled and not (quiet or as_json or sys.stderr is None):
         runnable.streaming_callbacks(output.aside)
     metadata = None
     try:
         with redirect_stdout(sys.stderr):  # What the user's own code prints is no part of the answer.
-            metadata = trio.run(_stream, runnable, prompt, output, as_json, [recorder] * (stats or trace))
+            metadata = trio.run(_stream, runnable, prompt, output, as_json, handlers)
     finally:
         output.end_lines(finished=metadata is not None)
         if recorder.records:
             from .reports import print_reports
 
             print_reports(recorder, stats=stats, trace=trace)
-    if notice := _EARLY_STOPS.get(metadata.stop_reason or ""):
-        complain(f"{notice}: {metadata.refusal}" if metadata.refusal else notice)
+    for notice in early_stops.notices(metadata.refusal):
+        complain(notice)
 
 
 def _remote(url: str, target: str | None) -> Runnable[Any, Any]:
