@@ -1,7 +1,10 @@
 import base64
+import threading
+from datetime import UTC, datetime, timedelta
 
 import boto3
 import pytest
+from botocore.credentials import CredentialResolver, RefreshableCredentials
 
 from hosepipe import ConfigurationError, Fallback, LimitExceeded, Pipe, ProviderError, StreamTruncated, Usage
 from hosepipe.events import CitationLocation
@@ -259,3 +262,30 @@ async def test_bad_options_are_named_in_one_line(run, options, cause):
     with pytest.raises(ConfigurationError, match=cause) as caught:
         await run(provider=options)
     assert "\n" not in str(caught.value)
+
+
+async def test_credentials_are_refreshed_off_the_event_loop(server, monkeypatch):
+    now, threads = datetime.now(UTC), []
+
+    def fetch():
+        threads.append(threading.current_thread())
+        expiry = (now + timedelta(hours=1)).isoformat()
+        return {
+            "access_key": f"key{len(threads)}",
+            "secret_key": "dummy",
+            "token": "t",
+            "expiry_time": expiry,
+        }
+
+    credentials = RefreshableCredentials(
+        "key0", "dummy", "t", now + timedelta(hours=1), fetch, "test", lambda: now
+    )
+    monkeypatch.setattr(CredentialResolver, "load_credentials", lambda _: credentials)
+    server.replies(CONVERSE.answer("OK"))
+    pipe = Pipe(CONVERSE.provider(server.url))
+    for minutes in (0, 1, 58, 1):
+        now += timedelta(minutes=minutes)
+        assert await pipe.invoke("Hi") == "OK"
+    keys = [request.headers["authorization"].split("=")[1][:4] for request in server.requests]
+    assert keys == ["key0", "key0", "key1", "key1"]
+    assert threading.current_thread() not in threads

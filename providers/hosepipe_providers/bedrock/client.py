@@ -1,4 +1,4 @@
-"""boto3 validates, addresses and signs a call in a thread, and trio sends it.
+"""boto3 validates, addresses and signs a call, and trio sends it.
 
 boto3 never reads the response, because a blocked boto3 read cannot be cancelled.
 """
@@ -15,13 +15,18 @@ import botocore.eventstream
 import botocore.exceptions
 import httpx2
 import trio
+from botocore.credentials import RefreshableCredentials
 
 from hosepipe import ConfigurationError
+from hosepipe.streams import size_of
 
 from ..bodies import Json
 from ..failures import disconnected, one_line, refused, reported
 from ..http.pool import Pools
 from ..http.transport import check_url, http_client
+
+# A request up to this size is signed in less time than a thread could hold the interpreter for.
+_SMALL_REQUEST_BYTES = 8192
 
 
 class _Signed(BaseException):
@@ -60,24 +65,37 @@ class Client:
     ) -> None:
         if endpoint_url:
             check_url(endpoint_url)
+        # A user's session may have handlers that block, and a bearer token needs no search for credentials.
+        is_plain = session is None and not os.environ.get("AWS_BEARER_TOKEN_BEDROCK")
+        self._has_signed = False
         with _translated():
             # Unlike the other AWS SDKs, boto3 does not read AWS_REGION.
             usual_region = os.environ.get("AWS_REGION") or None
             session = session or boto3.Session(profile_name=profile, region_name=usual_region)
             region = region or session.region_name or usual_region
             self._boto = session.client("bedrock-runtime", region_name=region, endpoint_url=endpoint_url)
+            self._credentials = session.get_credentials() if is_plain else None
             # boto3 has no public way to its configuration, which covers AWS_CA_BUNDLE and the profile.
             ca_bundle = session._session.get_config_variable("ca_bundle")
         self._boto.meta.events.register_last("before-send.bedrock-runtime", _intercept)
         self._http = http_client(pools, ca_bundle or os.environ.get("REQUESTS_CA_BUNDLE") or None)
 
     async def send(self, operation: str, parameters: Json) -> httpx2.Response:
-        # Signing may have to refresh the credentials over the network.
-        request = await trio.to_thread.run_sync(self._sign, operation, parameters, abandon_on_cancel=True)
+        if self._signs_at_once() and size_of(parameters) <= _SMALL_REQUEST_BYTES:
+            request = self._sign(operation, parameters)
+        else:
+            request = await trio.to_thread.run_sync(self._sign, operation, parameters, abandon_on_cancel=True)
+            self._has_signed = True
         response = await self._http.send(request, stream=True)
         if not response.is_success:
             raise refused(response.status_code, response.headers, response.content)
         return response
+
+    def _signs_at_once(self) -> bool:
+        """The first call loads boto3's models, and a later one may refresh credentials over the network."""
+        credentials = self._credentials
+        is_stale = isinstance(credentials, RefreshableCredentials) and credentials.refresh_needed()
+        return self._has_signed and credentials is not None and not is_stale
 
     def _sign(self, operation: str, parameters: Json) -> httpx2.Request:
         try:

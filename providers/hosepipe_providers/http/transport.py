@@ -26,12 +26,12 @@ def http_client(
     pools: Pools, ca_bundle: str | None = None, *, follow_redirects: bool = False
 ) -> httpx2.AsyncClient:
     """A client that needs no closing, since `pools` owns its connections. The engine keeps the deadlines."""
-    return httpx2.AsyncClient(
-        transport=_Transport(pools, ca_bundle),
-        timeout=None,
-        follow_redirects=follow_redirects,
-        headers={"Accept-Encoding": "identity"},
+    client = httpx2.AsyncClient(
+        transport=_Transport(pools, ca_bundle), timeout=None, follow_redirects=follow_redirects
     )
+    # This replaces httpx2's own defaults, which the SDKs would override one by one on every call.
+    client.headers = httpx2.Headers({"Accept-Encoding": "identity"})
+    return client
 
 
 def check_url(url: object) -> None:

@@ -96,10 +96,12 @@ class _OpenAI(HttpProvider["AsyncOpenAI"]):
         from ..http.transport import unreachable
 
         body = merged(self._body(request), self._extra_body)
+        # A whole URL saves the SDK from joining and parsing it each time. Azure's client needs the path.
+        path = self._path if self._users_client else str(client.base_url).removesuffix("/") + self._path
         try:
             # The typed methods walk the whole history against their annotations, which takes milliseconds.
             return await client.post(
-                self._path,
+                path,
                 cast_to=httpx2.Response,
                 body=body,
                 stream=True,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ from ..failures import error_body, reported
 
 DONE = "[DONE]"
 _KEEP_ALIVES = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
+_PLAIN_EVENT = re.compile(rb"(?:event: response\.[\w.]+\n)?data: (\{.*+)\n\n")
 
 
 class ServerSentEvents:
@@ -33,8 +35,24 @@ class ServerSentEvents:
             data = data.removeprefix(b"\n") if self._after_cr else data
             self._after_cr = data.endswith(b"\r")
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        # Servers often leave out the blank line after their last event.
-        lines = (b"\n\n" if at_end else data).split(b"\n")
+        if at_end:
+            # Servers often leave out the blank line after their last event.
+            yield from self._read_lines(b"\n\n", at_end)
+        start, size = 0, len(data)
+        while start < size:
+            # Nearly every event is plain and arrives whole, and needs no reading line by line.
+            is_between = not (self._size or self._name or self._unfinished_line)
+            plain = _PLAIN_EVENT.match(data, start) if is_between else None
+            if plain and (end := plain.end()) - start <= self._limit:
+                self._seen_event = True
+                yield "", parse(plain[1])
+            else:
+                end = size if (blank := data.find(b"\n\n", start)) < 0 else blank + 2
+                yield from self._read_lines(data[start:end], at_end)
+            start = end
+
+    def _read_lines(self, data: bytes, at_end: bool) -> Iterator[tuple[str, Any]]:
+        lines = data.split(b"\n")
         rest = lines.pop()
         if lines and self._unfinished_line:
             lines[0] = bytes(self._unfinished_line) + lines[0]
