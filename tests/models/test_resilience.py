@@ -15,6 +15,7 @@ from hosepipe import (
     StreamTruncated,
     ToolCall,
     Usage,
+    redact,
 )
 from hosepipe.events import Started
 from hosepipe.models import Provider, Report
@@ -196,3 +197,26 @@ async def test_the_partial_result_is_the_callers_own_and_holds_no_unjudged_draft
         await Pipe(Scripted("draft", usage=Usage(1, 2)), validator=judge).invoke("hi")
     partial = caught.value.partial
     assert (partial.text, partial.messages, partial.total_usage) == ("", [Message("user", "hi")], Usage(1, 2))
+
+
+@pytest.mark.parametrize("guards", [[], [redact("secret")]])
+async def test_a_draft_that_nobody_has_heard_is_tried_again(autojump_clock, guards):
+    def pipe():
+        model = Scripted([Reasoning("lost "), "Good mo sec", busy()], [Reasoning("hm"), "ret morning"])
+        return Pipe(model, validator=bool, guards=guards)
+
+    result = await pipe().run("hi")
+    assert (result.text, result.reasoning) == ("ret morning", "hm")
+    with pytest.raises(ProviderError):
+        await pipe().streaming_callbacks(len).invoke("hi")
+
+
+async def test_a_refused_request_costs_nothing_and_no_call_starts_on_a_spent_budget(autojump_clock):
+    budget = Budget(100)
+    model = Scripted([busy(status=429)], ["ok"], usage=Usage(50, 10))
+    outcomes = await run_many(Pipe(Limited(model, rpm=3, budget=budget), max_tokens=10), 8)
+    assert (outcomes.count("ok"), budget.spent) == (2, 120)
+
+
+async def test_silence_after_the_stop_reason_is_no_timeout(autojump_clock):
+    assert await Pipe(Stalls("a", Report("end_turn")), idle_timeout=2).invoke("hi") == "a"

@@ -13,6 +13,7 @@ from hosepipe import (
     Reasoning,
     Usage,
     sentences,
+    stop_on,
 )
 from hosepipe.events import Finished, ModelFinished, Started, TextDelta
 from hosepipe.models import TextBlock
@@ -146,3 +147,18 @@ async def test_a_blank_block_stays_in_the_history_as_part_of_its_neighbour():
         "hi"
     )
     assert result.messages[-1] == Message("assistant", "One.\n\nTwo.")
+
+
+async def test_a_stop_or_a_rejected_prompt_never_erases_the_history():
+    history = [Message("user", "hi"), Message("assistant", "hello"), Message("user", "bad")]
+    with trio.move_on_after(0):
+        async with Pipeline(Pipe(Scripted("x")), sentences()).stream(history) as reader:
+            await reader.receive()
+    assert reader.snapshot().messages == history
+    async with Pipe(Scripted("x"), prompt_guards=[stop_on("bad")]).stream(history) as reader:
+        await read_until_error(reader)
+    assert reader.snapshot().messages == history[:2]
+
+
+async def test_half_a_character_in_a_prompt_is_replaced():
+    assert (await Pipe(Scripted("ok")).run("hi \ud800")).messages[0].text == "hi �"

@@ -296,3 +296,14 @@ async def test_a_model_two_graphs_deep_is_heard_once_by_each_subscriber():
         == [(chunk.path, chunk) for chunk in inner_heard]
         == expected
     )
+
+
+async def test_a_validator_may_take_the_prompt_and_a_branch_is_told_the_instructions():
+    branch = says(["sky"])
+    pipe = says(
+        ["sea"], system="Quote one word.", validator=lambda prompt, answer: answer in prompt, branch=branch
+    )
+    assert await pipe.invoke("blue sky") == "sky"
+    assert "Quote one word." in branch.provider.requests[0].messages[0].text
+    with pytest.raises(ConfigurationError, match="prompt, answer, reason"):
+        pipe.branch = lambda answer, reason: ""

@@ -13,6 +13,7 @@ from .messages import (
     ToolCall,
     ToolResult,
     as_messages,
+    encodable,
 )
 from .results import (
     CallMetadata,
@@ -76,6 +77,7 @@ __all__ = [
     "as_messages",
     "assistant_turn",
     "dump_messages",
+    "encodable",
     "from_data",
     "load_messages",
     "to_data",

@@ -10,11 +10,20 @@ from attrs import field, frozen
 from ..errors import ConfigurationError
 
 
+def encodable(text: str) -> str:
+    """`text` with UTF-16 surrogate pairs joined and lone halves replaced, so that it has a UTF-8 form."""
+    if not isinstance(text, str):
+        raise ConfigurationError(f"expected text, not {type(text).__name__}")
+    return (
+        text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    )
+
+
 @frozen
 class Text:
     """Plain text."""
 
-    text: str
+    text: str = field(converter=encodable)
 
 
 @frozen
@@ -78,7 +87,7 @@ class ToolResult:
     """The answer to the tool call with the id `call_id`."""
 
     call_id: str
-    content: str
+    content: str = field(converter=encodable)
     is_error: bool = False
 
 

@@ -10,16 +10,12 @@ from uuid import uuid4
 from attrs import Factory, define, evolve, fields
 
 from ..errors import ConfigurationError, StreamTruncated
-from ..events import CallMetadata, Citation, Part, Reasoning, Text, ToolCall
+from ..events import CallMetadata, Citation, Part, Reasoning, Text, ToolCall, encodable
 from ..streams import DEFAULT_LIMITS, size_of, too_large
 from .deltas import CitationDelta, Delta, ReasoningDelta, RefusalDelta, Report, TextBlock, ToolDelta
 
 _BLOCK_OVERHEAD = 256
 _NOTHING_YET = CallMetadata()
-
-
-def _well_formed(text: str) -> str:
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
 class _Writing:
@@ -35,7 +31,7 @@ class _Writing:
             return text
         if "\ud800" <= text[-1] <= "\udbff":
             text, self.half = text[:-1], text[-1]
-        return _well_formed(text)
+        return encodable(text)
 
     def add(self, text: str) -> str:
         text = self.mend(text)
@@ -153,12 +149,16 @@ class Assembler:
             news["usage"] = evolve(self._metadata.usage, **_known(report.usage))
         self._metadata = evolve(self._metadata, **news)
 
+    @property
+    def stopped(self) -> bool:
+        return self._metadata.stop_reason is not None
+
     def finish(self) -> str:
         """Returns the last of the text. Raises `StreamTruncated` if no stop reason came."""
-        if self._metadata.stop_reason is None:
+        if not self.stopped:
             raise StreamTruncated("the stream ended before the model had finished")
         half, self._text.half = self._text.half, ""
-        return self.add_text(_well_formed(half))
+        return self.add_text(encodable(half))
 
     @property
     def text(self) -> str:
@@ -198,7 +198,7 @@ class Assembler:
                 block.id = f"call_{uuid4().hex[:24]}"
             ids.add(block.id)
             raw = block.writing.buffer.getvalue()
-            cut_off = index == last and self._metadata.stop_reason in (None, "max_tokens")
+            cut_off = index == last and self._metadata.stop_reason not in ("end_turn", "tool_use")
             arguments = _parse_arguments(raw) if raw.strip() or cut_off else {}
             calls[index] = ToolCall(
                 block.id or "",

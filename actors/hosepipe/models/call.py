@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Callable
 from math import inf
 from typing import Any
 
@@ -44,7 +45,7 @@ class ModelCall:
 
     def __init__(
         self, run: Run, request: Request, patience: Patience, text: Sink[str], thinking: Sink[str], *,
-        limit: int, may_forget: bool,
+        limit: int, may_forget: bool, take_back: Callable[[], bool],
     ) -> None:  # fmt: skip
         self.run = run
         self.request = request
@@ -53,7 +54,8 @@ class ModelCall:
         self.thinking = thinking
         self._limit, self._may_forget = limit, may_forget
         self.assembler = _NO_ATTEMPT
-        #: Whether any text or thinking has been passed on. After that, no attempt may follow.
+        self._take_back = take_back
+        #: Whether any text or thinking has been passed on.
         self.delivered = False
         #: For each attempt, the usage that it reported and the bytes that it received.
         self.costs: list[tuple[Usage, int]] = []
@@ -66,11 +68,16 @@ class ModelCall:
                 return await model.attempt(self)
             except ProviderError as error:
                 asked = error.retry_after or 0
-                if self.delivered or not worth_retrying(error) or retries == self.patience.retries:
+                if retries == self.patience.retries or not (worth_retrying(error) and self.rewind()):
                     raise
             backoff = min(_FIRST_BACKOFF * 2.0 ** min(retries, 16), _LONGEST_BACKOFF)
             await trio.sleep(max(asked, backoff * random.uniform(0.5, 1)))
             retries += 1
+
+    def rewind(self) -> bool:
+        """Whether another attempt may follow: nothing was passed on, or it was only held and is now dropped."""
+        self.delivered = self.delivered and not self._take_back()
+        return not self.delivered
 
     def metadata(self) -> CallMetadata:
         metadata = self.assembler.metadata()
@@ -104,7 +111,9 @@ class ModelCall:
             self._latency_ms = (trio.current_time() - attempt.started_at) * 1000
             metadata = self.assembler.metadata()
             attempt.add_usage(metadata.usage)
-            self.costs.append((metadata.usage, self._limit - self.assembler.room))
+            received = self._limit - self.assembler.room
+            refused = isinstance(failure, ProviderError) and (failure.status or 0) >= 400 and not received
+            self.costs.append((Usage(0, 0) if refused else metadata.usage, received))
             attempt.facts.update(response_model=metadata.model, stop_reason=metadata.stop_reason)
             lifecycle.finish(None, failure)
             del failure
@@ -130,7 +139,7 @@ class _Reading:
         with self._scope:
             await drive(deltas, self, self._attempt.meter)
         patience = self._call.patience
-        if self._scope.cancelled_caught:
+        if self._scope.cancelled_caught and not self._assembler.stopped:
             raise StreamTimeout(
                 f"the provider sent nothing more for {patience.idle_timeout:g} s (idle_timeout)"
                 if self._begun

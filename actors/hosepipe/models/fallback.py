@@ -34,7 +34,7 @@ class Fallback(Model):
             try:
                 return await model.attempt(call)
             except ProviderError as error:
-                if call.delivered:
+                if not call.rewind():
                     raise
                 errors.append(error)
         # Another round is worth trying if any model may recover, once each has had the rest it asked for.

@@ -137,6 +137,8 @@ class Limited(Model):
     async def _attempt_in_turn(self, call: ModelCall) -> None:
         if self._rate:
             await self._rate.wait()
+            if self.budget is not None:
+                self.budget._check()
         await self.provider.attempt(call)
 
     async def _attempt_within(self, budget: Budget, call: ModelCall) -> None:

@@ -42,15 +42,14 @@ class Answering:
         self._children = dict(pipe.roles)
         self._shape = pipe.shape
         self._history = as_messages(prompt)
-        self._reasoned = ""
+        self._reasoned = self._instructions = ""
         self._held: Collector[str] | None = None
         self._answer: _Answer | None = None
         self._text: str | None = None
         self._is_draft = True
         if self._shape or "validator" in self._children or "transformation" in self._children:
             self._held, self._answer = Collector(run.limits), _Answer(run, out)
-        live = self._held is None
-        self._conversation = Conversation(pipe, run, self._history, out if live else self._held, live)
+        self._conversation = Conversation(pipe, run, self._history, out, self._held)
         self._transcript = self._conversation.transcript
 
     async def answer(self, streaming: bool) -> Any:
@@ -77,6 +76,7 @@ class Answering:
         pipe, shape = self._pipe, self._shape
         instructions = [await pipe.instructions(self._run)]
         instructions += [message.text for message in self._history if message.role == "system"]
+        self._instructions = "\n\n".join(filter(None, instructions))
         if self._reasoned:
             instructions.append(
                 f"Use this reasoning, which was worked out for the request:\n{self._reasoned}"
@@ -101,7 +101,7 @@ class Answering:
         repaired = reason is not None and "branch" in self._children
         if reason is not None and repaired:
             schema = json.dumps(self._shape.schema) if self._shape else None
-            rejection = Rejection.of(self._prompt, text, reason, schema)
+            rejection = Rejection.of(self._prompt, text, reason, self._instructions, schema)
             text = to_text(await run_child(run, self._children["branch"], rejection))
             chunks = [text]
             value, reason = await self._judge(text)
@@ -149,7 +149,7 @@ class Answering:
             reason = unfinished + reason
         if reason is None and (validator := self._children.get("validator")):
             judged = review_request(self._prompt, text) if validator.runnable.speaks else value
-            reason = reason_to_reject(await run_child(run, validator, judged))
+            reason = reason_to_reject(await run_child(run, validator, judged, prompt=self._prompt))
         if self._shape or "validator" in self._children:
             run.facts["accepted"] = reason is None
         if reason is not None:

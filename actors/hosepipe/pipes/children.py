@@ -10,7 +10,7 @@ from attrs import frozen
 
 from ..errors import ConfigurationError
 from ..events import Message, Prompt, as_messages
-from ..runs import Child, Edge, Node, Run, Voice, accepts, as_runnable, execute
+from ..runs import Child, Edge, Node, Run, Voice, accepts, as_runnable, current_run, execute
 from ..streams import Sink, actors
 
 _UNNAMED = ("pipe", "node", "graph", "pipeline")
@@ -34,10 +34,11 @@ class Rejection(str):
     reason: str
 
     @classmethod
-    def of(cls, prompt: Prompt, answer: str, reason: str, schema: str | None) -> Rejection:
+    def of(cls, prompt: Prompt, answer: str, reason: str, instructions: str, schema: str | None) -> Rejection:
         form = "" if schema is None else f" It must be JSON that fits this schema: {schema}"
+        rules = instructions and f"The answer had to follow these instructions:\n{instructions}\n\n"
         rejection = cls(
-            f"{_quote(prompt, answer)}\n\nThat answer was rejected, for this reason:\n{reason}\n\n"
+            f"{rules}{_quote(prompt, answer)}\n\nThat answer was rejected, for this reason:\n{reason}\n\n"
             f"Write a corrected answer to the request, and nothing else.{form}"
         )
         rejection.prompt, rejection.answer, rejection.reason = prompt, answer, reason
@@ -88,8 +89,13 @@ def as_child(edge: Edge, given: Any) -> Child:
     runnable = as_runnable(given, f"a {edge} child")
     if edge == "branch" and runnable is not given and accepts(given, 3) and not accepts(given, 1):
         runnable = Node({"invoke": lambda it: given(it.prompt, it.answer, it.reason)}, runnable.name, None)
+    elif edge == "validator" and runnable is not given and accepts(given, 2) and not accepts(given, 1):
+        runnable = Node({"invoke": lambda answer: given(current_run().private, answer)}, runnable.name, None)
     elif runnable is not given and not accepts(given, 1):
-        raise ConfigurationError(f"a {edge} function takes one argument{', or three' * (edge == 'branch')}")
+        other = {"branch": ", or (prompt, answer, reason)", "validator": ", or (prompt, answer)"}.get(
+            edge, ""
+        )
+        raise ConfigurationError(f"a {edge} function takes one argument{other}")
     return Child(edge, edge if runnable.name in _UNNAMED else runnable.name, runnable)
 
 
@@ -104,9 +110,12 @@ class _Understudy(Voice):
         return self._needed and isinstance(item, str) and item != "" and Voice.put(self, item)
 
 
-async def run_child(parent: Run, child: Child, value: Any, out: Sink[Any] | None = None) -> Any:
+async def run_child(
+    parent: Run, child: Child, value: Any, out: Sink[Any] | None = None, prompt: Prompt | None = None
+) -> Any:
     """Run `child` as an actor of its own. Its output is streamed to `out`, or else returned."""
     run = Run(child.runnable, child.name, parent, child.edge)
+    run.private = prompt
     echo = None if child.runnable.speaks or child.edge == "validator" else _Understudy(run)
     returned = []
 

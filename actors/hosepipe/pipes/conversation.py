@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
@@ -11,7 +11,7 @@ from ..errors import LimitExceeded
 from ..events import CallMetadata, Message, ModelFinished, ToolCall, ToolCalled, assistant_turn
 from ..models import ModelCall, Request, ToolDefinition
 from ..runs import GuardSpec, Run, Voice, guard_text, guard_value
-from ..streams import Meter, Sink, actors
+from ..streams import Collector, Sink, actors
 from .history import sendable
 from .speech import Speech
 from .tools import Job, Tool
@@ -25,11 +25,18 @@ class Conversation:
     """The model is sent its own words unchanged. Everyone else sees the `transcript`."""
 
     def __init__(
-        self, pipe: Pipe[Any], run: Run, prompt: list[Message], out: Sink[str] | None, live: bool
+        self,
+        pipe: Pipe[Any],
+        run: Run,
+        prompt: list[Message],
+        out: Sink[str] | None,
+        draft: Collector[str] | None,
     ) -> None:
-        self._pipe, self._run = pipe, run
+        """The text goes live to `out`, unless there is a `draft` to hold it in."""
+        self._pipe, self._run, self._draft = pipe, run, draft
+        voice = Voice(run, out, run.meter) if draft is None else Voice(run, draft)
         self._thought = Speech(Voice(run, thinking=True), run.guards)
-        self._speech = Speech(Voice(run, out, run.meter if live else Meter()), run.guards, self._thought)
+        self._speech = Speech(voice, run.guards, self._thought)
         self.transcript = Transcript(
             prompt, self._speech, self._thought, bool(run.guards), bool(pipe.tool_input_guards)
         )
@@ -39,7 +46,15 @@ class Conversation:
         room = run.limits.value_bytes
         while True:
             sinks = self._speech.sink, self._thought.sink
-            call = ModelCall(run, request, pipe.patience, *sinks, limit=room, may_forget=may_forget)
+            call = ModelCall(
+                run,
+                request,
+                pipe.patience,
+                *sinks,
+                limit=room,
+                may_forget=may_forget,
+                take_back=self._way_back(),
+            )
             transcript.turns.append(turn := Turn(call))
             await call.complete(pipe.provider)
             room = call.assembler.room
@@ -53,6 +68,23 @@ class Conversation:
         await self._speech.finish()
         if run.guards:
             run.facts["redacted"] = transcript.text != transcript.own_text
+
+    def _way_back(self) -> Callable[[], bool]:
+        """A draft that nobody has heard can be dropped, so that a broken stream is tried again."""
+        draft, speeches = self._draft, (self._speech, self._thought)
+        if draft is None:
+            return lambda: False
+        count, marks = len(draft.items), [speech.mark() for speech in speeches]
+
+        def take_back() -> bool:
+            if None in marks or any(speech.heard for speech in speeches):
+                return False
+            for come_back in filter(None, marks):
+                come_back()
+            draft.truncate(count)
+            return True
+
+        return take_back
 
     async def _close(self, turn: Turn) -> tuple[tuple[ToolCall, ...], CallMetadata]:
         """Guard and announce a finished turn. Returns its calls as tools get them, and its metadata."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
+from functools import partial
 from inspect import isawaitable
 from math import inf
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
@@ -151,17 +152,24 @@ class Pipe(Runnable[Prompt, T], Generic[T]):
         run.guards += tuple(guard for guard in self.guards if guard not in run.guards)
         if self.shape:
             run.guards = through_json(run.guards)
+        if not isinstance(source, str):
+            source = as_messages(source)
+        if self.prompt_guards:
+            # If a guard rejects the newest turn, the history is still there without it.
+            _record(run, partial(Result, messages=as_messages(source)[:-1]))
         if isinstance(source, str):
             return await guard_text(self.prompt_guards, source) if self.prompt_guards else source
-        return [
-            await guard_turn(message, self.prompt_guards, self.tool_result_guards)
-            for message in as_messages(source)
-        ]
+        return [await guard_turn(message, self.prompt_guards, self.tool_result_guards) for message in source]
 
     async def perform(self, run: Run, mode: Mode, source: Any, out: Any) -> Any:
         answering = Answering(self, run, source, out)
-        for holder in run.lineage():
-            if holder is not run and holder.runnable.speaks:
-                break
-            holder.transcript = answering.result
+        _record(run, answering.result)
         return await answering.answer(streaming=mode == "stream")
+
+
+def _record(run: Run, transcript: Callable[[], Result]) -> None:
+    """Make this the result of `run`, and of the graphs and nodes around it."""
+    for holder in run.lineage():
+        if holder is not run and holder.runnable.speaks:
+            break
+        holder.transcript = transcript

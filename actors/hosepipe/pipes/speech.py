@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..runs import Guarded, GuardSpec, Voice
 from ..streams import Collector, Fanout, Sink, errand
@@ -23,6 +23,20 @@ class Speech:
 
     def released(self) -> str:
         return "".join(self._released.items)
+
+    def mark(self) -> Callable[[], None] | None:
+        """A way to come back to this point, unless guards are in the middle of a text."""
+        count = len(self._released.items)
+
+        def come_back() -> None:
+            self._guarded = None
+            self._released.truncate(count)
+
+        return None if self._guarded else come_back
+
+    @property
+    def heard(self) -> bool:
+        return bool(self._voice.lanes or self._voice.run.event_queues)
 
     def put(self, text: str) -> bool:
         if self._follows and self._follows._guarded:

@@ -181,7 +181,7 @@ class Job:
         """Returns the text as it is shown."""
         # If a stop or a guard comes in between, the history must not invite the model to run it again.
         self.shown_result = ToolResult(self.call.id, "The tool ran, but its result was withheld.", is_error)
-        sent = await guard_text(self.result_guards, text.encode(errors="replace").decode())
+        sent = await guard_text(self.result_guards, text)
         shown = await guard_text(through_json(run.guards), sent)
         self.result = ToolResult(self.call.id, sent, is_error)
         self.shown_result = ToolResult(self.call.id, shown, is_error)

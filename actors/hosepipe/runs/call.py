@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import trio
@@ -11,7 +11,7 @@ from attrs import evolve
 from trio.lowlevel import enable_ki_protection
 
 from ..errors import ConfigurationError
-from ..events import Event, Output, Result
+from ..events import Event, Output, Result, as_messages
 from ..streams import ANY_SIZE, ActorScope, Channel, Converted, Reader, Sink, actors, as_failure, pump
 from .callbacks import Group
 from .execute import execute
@@ -106,6 +106,10 @@ class Call:
 
         def as_far_as_read() -> Result:
             result = run.result()
+            if run.transcript is None and self._mode == "stream":
+                # No pipe has begun, so the history is the one that was given.
+                with suppress(ConfigurationError):
+                    return evolve(result, messages=as_messages(self._source))
             if run.runnable.speaks and channel.unread_bytes:
                 return evolve(result.cut(len(result.text) - channel.unread_bytes), output=None)
             return result

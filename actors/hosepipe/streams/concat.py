@@ -110,6 +110,10 @@ class Collector(Generic[T]):
     async def pause(self) -> None:
         await trio.lowlevel.checkpoint()
 
+    def truncate(self, count: int) -> None:
+        self._size -= sum(size_of(item) or 1 for item in self.items[count:])
+        del self.items[count:]
+
     def value(self, default: T = NO_DEFAULT) -> T:
         if self.items:
             return concat(self.items)
