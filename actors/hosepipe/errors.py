@@ -9,7 +9,9 @@ if TYPE_CHECKING:
 
 
 class HosepipeError(Exception):
-    """The base of all Hosepipe errors."""
+    """The base of all Hosepipe errors. One that ends a pipe's call has its `partial` result."""
+
+    partial: Result | None = None
 
 
 class ConfigurationError(HosepipeError, ValueError):
@@ -19,8 +21,8 @@ class ConfigurationError(HosepipeError, ValueError):
 class ProviderError(HosepipeError):
     """A model call failed.
 
-    `retryable` says whether the same request may succeed later, `retry_after` how many seconds the
-    provider asked for, and `partial` is the result up to the failure.
+    `retryable` says whether the same request may succeed later, and `retry_after` how many seconds the
+    provider asked for.
     """
 
     retryable = False
@@ -32,14 +34,12 @@ class ProviderError(HosepipeError):
         retryable: bool | None = None,
         retry_after: float | None = None,
         status: int | None = None,
-        partial: Result | None = None,
     ) -> None:
         super().__init__(message)
         if retryable is not None:
             self.retryable = retryable
         self.retry_after = retry_after
         self.status = status
-        self.partial = partial
 
 
 class StreamTruncated(ProviderError):
