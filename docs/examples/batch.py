@@ -12,17 +12,7 @@ import trio
 from rich.console import Console
 from rich.progress import Progress
 
-from hosepipe import (
-    Budget,
-    BudgetExceeded,
-    Fallback,
-    Limited,
-    Pipe,
-    ProviderError,
-    Reject,
-    ValidationFailed,
-    current_run,
-)
+from hosepipe import Budget, BudgetExceeded, Fallback, Limited, Pipe, ProviderError, Reject, ValidationFailed
 from hosepipe.testing import Scripted
 from hosepipe_providers import OpenAIChat
 
@@ -36,17 +26,23 @@ class Invoice:
     currency: Literal["EUR", "USD"]
 
 
-def grounded(invoice):
+def grounded(document, invoice):
     """Accept only values that stand in the document."""
-    words = re.findall(r"[\w-]+", current_run().context)
+    words = re.findall(r"[\w-]+", document)
     invented = [name for name, value in asdict(invoice).items() if str(value) not in words]
     return not invented or Reject(f"not in the document: {', '.join(invented)}")
 
 
 def extractor(first, second, rpm, budget):
     model = Limited(Fallback(first, second), rpm=rpm, budget=budget)
-    settings = {"system": "Extract the invoice as JSON.", "output": Invoice, "max_tokens": 100}
-    return Pipe(model, validator=grounded, branch=Pipe(model, **settings), **settings)
+    return Pipe(
+        model,
+        system="Extract the invoice as JSON.",
+        output=Invoice,
+        max_tokens=100,
+        validator=grounded,
+        branch=Pipe(model, output=Invoice, max_tokens=100),
+    )
 
 
 async def extract_all(pipe, documents, output):
@@ -57,7 +53,7 @@ async def extract_all(pipe, documents, output):
     async def work():
         for name, text in waiting:
             try:
-                line = {"invoice": asdict(await pipe.invoke(text, context=text))}
+                line = {"invoice": asdict(await pipe.invoke(text))}
             except (ValidationFailed, ProviderError) as error:
                 line = {"error": str(error)}
             except BudgetExceeded:

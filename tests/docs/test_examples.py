@@ -11,7 +11,7 @@ import trio
 from trio_websocket import open_websocket_url
 
 from docs.examples import batch, chat, voice
-from hosepipe import Budget, ProviderError
+from hosepipe import Budget, ProviderError, StreamTruncated
 from hosepipe.server import Remote, RemoteError
 from hosepipe.testing import Scripted
 
@@ -122,6 +122,11 @@ async def test_batch_records_a_failure_and_carries_on(autojump_clock, step, reas
     assert counts == {"extracted": 2, "failed": 1, "left": 0}
     assert (one, three) == (record(1), record(3))
     assert reason in two["error"]
+
+
+async def test_batch_falls_back_from_a_record_that_breaks_off(autojump_clock):
+    _, lines = await extract(Scripted(['{"number": "A', StreamTruncated()]), Scripted(batch.careful), 2)
+    assert lines == [record(1), record(2)]
 
 
 def test_batch_as_a_command_shows_progress_and_never_overwrites(tmp_path):
