@@ -6,6 +6,7 @@ from collections import deque
 from typing import Any
 
 from .concat import Joined
+from .limits import Overflow
 
 _ITEM_OVERHEAD = 64
 
@@ -38,12 +39,23 @@ class Backlog:
         count = len(self.items)
         return count > self.capacity or (count > 1 and self.bytes - self.sizes[-1] >= self.max_bytes)
 
+    def shed(self, overflow: Overflow) -> bool:
+        """Apply a policy other than "block". Returns False if all that is left is to give up on the reader."""
+        while self.overflowing():
+            if overflow in ("drop_oldest", "drop_newest"):
+                self.drop(0 if overflow == "drop_oldest" else -1)
+            elif overflow == "detach" or self.bytes > self.max_bytes:
+                return False
+            elif not self._join_newest():
+                break
+        return True
+
     def drop(self, position: int) -> None:
         self.bytes -= self.sizes[position]
         del self.items[position], self.sizes[position]
         self.dropped += 1
 
-    def join_newest(self) -> bool:
+    def _join_newest(self) -> bool:
         items, sizes = self.items, self.sizes
         joined = items[-2] if type(items[-2]) is Joined else Joined(items[-2])
         if not joined.accepts(items[-1]):

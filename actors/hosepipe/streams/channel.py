@@ -18,12 +18,13 @@ from math import inf
 from typing import Any, TypeVar
 
 import trio
-from trio.lowlevel import ParkingLot, checkpoint, checkpoint_if_cancelled, enable_ki_protection
+from trio.lowlevel import checkpoint, checkpoint_if_cancelled, enable_ki_protection
 
 from ..errors import LimitExceeded, SlowConsumer
 from .backlog import Backlog
 from .concat import NO_DEFAULT, EmptyStream
 from .limits import DEFAULT_LIMITS, TURN, Limits, Overflow, size_of
+from .patience import Waiters
 from .reader import Reader, Statistics
 
 T = TypeVar("T")
@@ -38,7 +39,7 @@ class Channel(Reader[T]):
         "limits", "started", "empty", "result_so_far", "name", "overflow", "patience", "error", "ended",
         "closed", "exhausted", "detached", "on_first", "on_ended", "on_close", "on_stall", "siblings",
         "_backlog", "_items", "_max_chunk", "_wire", "_writers", "_credit", "_full_credit", "_turn",
-        "_reading", "_waiting", "_blocked", "_progress_at", "_starved_at", "_never_read", "_takes_noted",
+        "_reading", "_waiting", "_blocked", "_starved_at", "_never_read", "_takes_noted",
     )  # fmt: skip
 
     def __init__(
@@ -66,11 +67,11 @@ class Channel(Reader[T]):
         self._items = self._backlog.items
         self._max_chunk = limits.chunk_bytes
         self._wire: tuple[trio.MemorySendChannel[T], trio.MemoryReceiveChannel[T]] | None = None
-        self._writers: ParkingLot | None = None
+        self._writers: Waiters | None = None
         self._full_credit = self._credit = min(TURN, self._backlog.capacity)
         self._turn = self._never_read = self._takes_noted = 0
         self._reading = self._waiting = self._blocked = False
-        self._progress_at, self._starved_at = -inf, inf
+        self._starved_at = inf
 
     # The writer's side
 
@@ -96,7 +97,10 @@ class Channel(Reader[T]):
         self._credit = credit = self._credit - 1
         if credit > 0 and total < backlog.max_bytes:
             return False
-        self._progress_at = trio.current_time()
+        if self._writers is not None:
+            self._writers.progress_at = trio.current_time()
+        elif self.patience != inf:
+            self._writers = Waiters(self.patience, self._holding_up_since)
         return True
 
     def _hand_over(self, item: T) -> bool:
@@ -156,50 +160,36 @@ class Channel(Reader[T]):
         if self._waiting:
             self._hand_over(_END)
         if self._writers is not None:
-            self._writers.unpark_all()
+            self._writers.wake_all()
         if on_ended := self.on_ended:
             self.on_ended = None
             on_ended()
 
     async def drain(self, busy: Callable[[], bool]) -> None:
         """After `end`, wait while the reader is `busy`. `on_stall` is called each time patience runs out."""
-        self._progress_at = trio.current_time()
+        if self._writers is not None:
+            self._writers.progress_at = trio.current_time()
         await self._wait_while(busy)
 
     async def _wait_while(self, held: Callable[[], bool]) -> None:
-        writers = self._writers = ParkingLot() if self._writers is None else self._writers
-        while held():
-            self._blocked = True
-            if self.patience == inf:
-                await writers.park()
-                continue
-            with trio.move_on_at(self._out_of_patience_at()):
-                await writers.park()
-            if held() and self._out_of_patience_at() <= trio.current_time():
-                self.stall()
-        if writers:
-            # Writers wake one another in turn: waking all of them for each free slot would be quadratic.
-            writers.unpark()
+        def still_held() -> bool:
+            if is_held := held():
+                self._blocked = True
+            return is_held
 
-    def _out_of_patience_at(self) -> float:
-        since = self._progress_at
-        if self.siblings:
-            starved = (other._starved_at for other in self.siblings if not (other._items or other.closed))
-            since = max(since, min(min(starved, default=inf), trio.current_time()))
-        return since + self.patience
+        if self._writers is None:
+            self._writers = Waiters(self.patience, self._holding_up_since)
+        await self._writers.wait_while(still_held, self.stall)
+
+    def _holding_up_since(self) -> float:
+        starved = (other._starved_at for other in self.siblings if not (other._items or other.closed))
+        return min(starved, default=inf if self.siblings else -inf)
 
     def _shed(self) -> None:
-        backlog = self._backlog
-        while not self.ended and backlog.overflowing():
-            if self.overflow in ("drop_oldest", "drop_newest"):
-                backlog.drop(0 if self.overflow == "drop_oldest" else -1)
-            elif self.overflow == "detach" or backlog.bytes > backlog.max_bytes:
-                self._give_up(f"fell behind by more than its queue holds, under the policy {self.overflow!r}")
-                return
-            elif backlog.join_newest():
-                self._turn = 0
-            else:
-                return
+        if not (self.ended or self._backlog.shed(self.overflow)):
+            self._give_up(f"fell behind by more than its queue holds, under the policy {self.overflow!r}")
+        if self._backlog.coalesced:
+            self._turn = 0
 
     def stall(self) -> None:
         """Patience has run out."""
@@ -207,7 +197,6 @@ class Channel(Reader[T]):
         self._give_up(f"made no progress for {self.patience:g} s{cure if self.siblings else ''}")
 
     def _give_up(self, how: str) -> None:
-        self._progress_at = trio.current_time()
         (self.on_stall or self.detach)(SlowConsumer(f"{self.name} was detached: it {how}"))
 
     def detach(self, error: SlowConsumer) -> None:
@@ -280,15 +269,12 @@ class Channel(Reader[T]):
 
     def note_work(self) -> None:
         """The reader has taken no item, but is not stuck."""
-        if self._blocked:
-            self._progress_at = trio.current_time()
+        if self._blocked and self._writers is not None:
+            self._writers.progress_at = trio.current_time()
 
     def note_progress(self) -> None:
         self._takes_noted += 1
-        if self._writers is not None:
-            self._progress_at = trio.current_time()
-            self._writers.unpark()
-        self._blocked = self.patience != inf and bool(self._writers)
+        self._blocked = self._writers is not None and self._writers.wake_one()
 
     @enable_ki_protection
     def close(self) -> None:
