@@ -18,7 +18,6 @@ import trio
 from botocore.credentials import RefreshableCredentials
 
 from hosepipe import ConfigurationError
-from hosepipe.streams import size_of
 
 from ..bodies import Json
 from ..failures import disconnected, one_line, refused, reported
@@ -27,6 +26,7 @@ from ..http.transport import check_url, http_client
 
 # A request up to this size is signed in less time than a thread could hold the interpreter for.
 _SMALL_REQUEST_BYTES = 8192
+_BYTES_FOR_A_VALUE = 16
 
 
 class _Signed(BaseException):
@@ -35,6 +35,17 @@ class _Signed(BaseException):
 
 def _intercept(request: Any, **_: object) -> None:
     raise _Signed(request)
+
+
+def _is_small(parameters: Json) -> bool:
+    room = _SMALL_REQUEST_BYTES
+    unvisited: list[object] = [parameters]
+    while unvisited and room >= 0:
+        value = unvisited.pop()
+        room -= len(value) if isinstance(value, str | bytes) else _BYTES_FOR_A_VALUE
+        if isinstance(value, dict | list | tuple):
+            unvisited += value.values() if isinstance(value, dict) else value
+    return room >= 0
 
 
 @contextmanager
@@ -81,7 +92,7 @@ class Client:
         self._http = http_client(pools, ca_bundle or os.environ.get("REQUESTS_CA_BUNDLE") or None)
 
     async def send(self, operation: str, parameters: Json) -> httpx2.Response:
-        if self._signs_at_once() and size_of(parameters) <= _SMALL_REQUEST_BYTES:
+        if self._signs_at_once() and _is_small(parameters):
             request = self._sign(operation, parameters)
         else:
             request = await trio.to_thread.run_sync(self._sign, operation, parameters, abandon_on_cancel=True)

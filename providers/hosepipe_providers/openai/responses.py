@@ -72,7 +72,11 @@ class ResponsesDecoder(Decoder):
         if content := _DELTAS.get(kind):
             if piece := string(event.get("delta")):
                 block = self._block(event)
-                yield from self._deltas(block, content, self._sent(block, content).add(piece, _part(event)))
+                text = self._sent(block, content).add(piece, _part(event))
+                if content == "text" and block == self._text_block and self._tags.is_past:
+                    yield text  # Nearly every event of a long answer.
+                else:
+                    yield from self._deltas(block, content, text)
         elif kind in _DONES:
             yield from self._part_done(event, _DONES[kind], event)
         elif kind in _PART_DONES:

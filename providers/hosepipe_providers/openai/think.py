@@ -15,10 +15,13 @@ class ThinkTags:
         self._state: Literal["start", "thinking", "closed", "text"] = "start"
         self._held = ""
 
+    @property
+    def is_past(self) -> bool:
+        """Whether all that follows is text."""
+        return self._state == "text"
+
     def feed(self, piece: str) -> tuple[str, str]:
         """The reasoning and the text that are now certain."""
-        if self._state == "text":
-            return "", piece
         reasoning, rest, self._held = "", self._held + piece, ""
         if self._state == "start":
             stripped = rest.lstrip()
