@@ -33,7 +33,9 @@ class RedisLog:
     def __init__(self, url: str, *, prefix: str = "hosepipe", lease: float = 10) -> None:
         check_positive("lease", lease)
         if find_spec("coredis") is None:
-            raise ConfigurationError("the Redis run log needs coredis: pip install 'hosepipe[redis]'")
+            raise ConfigurationError(
+                "the Redis run log needs coredis: pip install '.[redis]' in Hosepipe's clone"
+            )
         if not url.startswith(("redis://", "rediss://", "unix://")):
             raise ConfigurationError("a Redis URL starts with redis://, rediss:// or unix://")
         self._url, self._prefix, self._seconds = url, f"{prefix}:v{FORMAT}:", lease
