@@ -220,3 +220,5 @@ async def test_a_refused_request_costs_nothing_and_no_call_starts_on_a_spent_bud
 
 async def test_silence_after_the_stop_reason_is_no_timeout(autojump_clock):
     assert await Pipe(Stalls("a", Report("end_turn")), idle_timeout=2).invoke("hi") == "a"
+    with pytest.raises(StreamTimeout):
+        await Pipe(Stalls("a", Report("end_turn"), "b"), idle_timeout=2).invoke("hi")

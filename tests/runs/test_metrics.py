@@ -43,6 +43,7 @@ async def test_each_node_reports_its_cancellation_latency_and_its_buffer(autojum
     app = Pipeline(Pipe(Scripted(["abc"] * 1000)), node(transform=slow_to_stop))
     async with app.stream("hi", handlers=[Watch()]) as reader:
         await trio.sleep(1)
+    assert reader.snapshot().metrics.time_to_last_byte is None
     latencies = {name: one.cancellation_latency for name, one in metrics.items()}
     assert latencies == {"pipe": 0, "slow_to_stop": 2, "pipeline": 2}
     assert (

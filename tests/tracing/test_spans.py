@@ -139,3 +139,23 @@ async def test_a_recorder_keeps_the_latest_records(autojump_clock):
     assert recorder.dropped == 2
     assert (model.kind, model.parent_id, model.started_at, model.duration) == ("model", pipe.run_id, 5, 2)
     assert (pipe.name, pipe.outcome, pipe.metrics.time_to_first_safe_byte) == ("pipe", "finished", 6)
+
+
+async def test_the_caller_is_hashed_and_a_change_of_schema_shows(backend, autojump_clock):
+    async def look() -> str:
+        return "wet"
+
+    async def look_closer(street: str = "") -> str:
+        return "wet"
+
+    handler = backend.handler()
+    for function, caller in [(look, "kim"), (look, "ann"), (look_closer, "kim")]:
+        await agent(function).invoke("hi", context=caller, handlers=[handler])
+    a, b, c = [
+        span.attributes["hosepipe.caller.hash"] for span in backend.spans if span.name == "invoke_agent agent"
+    ]
+    assert a == c != b and "kim" not in backend.everything()
+    a, b, c = [span.attributes["hosepipe.schemas.revision"] for span in backend.spans if "chat" in span.name][
+        ::2
+    ]
+    assert a == b != c

@@ -64,6 +64,7 @@ class Assembler:
         self._limit = self.room = limit
         self._may_forget = may_forget
         self._forgotten = False
+        self._room_at_stop: int | None = None
         self._text = _Writing()
         self._write = self._text.buffer.write
         self._text_starts: list[tuple[int, int]] = []
@@ -144,18 +145,21 @@ class Assembler:
         self._spend(len(cited[-1][1].add(citation.text)))
 
     def _report(self, report: Report) -> None:
+        if report.stop_reason is not None:
+            self._room_at_stop = self.room
         news = _known(report)
         if report.usage is not None:
             news["usage"] = evolve(self._metadata.usage, **_known(report.usage))
         self._metadata = evolve(self._metadata, **news)
 
     @property
-    def stopped(self) -> bool:
-        return self._metadata.stop_reason is not None
+    def whole(self) -> bool:
+        """Whether the stop reason has come, and no content after it."""
+        return self._room_at_stop == self.room
 
     def finish(self) -> str:
         """Returns the last of the text. Raises `StreamTruncated` if no stop reason came."""
-        if not self.stopped:
+        if self._metadata.stop_reason is None:
             raise StreamTruncated("the stream ended before the model had finished")
         half, self._text.half = self._text.half, ""
         return self.add_text(encodable(half))

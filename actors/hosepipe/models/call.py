@@ -94,6 +94,7 @@ class ModelCall:
             attempt=len(self.costs) + 1,
             max_tokens=self.request.max_tokens,
             temperature=self.request.temperature,
+            schemas=self.request.schemas_revision() if attempt.subscriptions else None,
         )
         lifecycle = Lifecycle(attempt, "invoke")
         lifecycle.start(None)
@@ -139,7 +140,7 @@ class _Reading:
         with self._scope:
             await drive(deltas, self, self._attempt.meter)
         patience = self._call.patience
-        if self._scope.cancelled_caught and not self._assembler.stopped:
+        if self._scope.cancelled_caught and not self._assembler.whole:
             raise StreamTimeout(
                 f"the provider sent nothing more for {patience.idle_timeout:g} s (idle_timeout)"
                 if self._begun

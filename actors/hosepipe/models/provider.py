@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Self
 
 from attrs import evolve, field, frozen
@@ -44,6 +45,12 @@ class Request:
     max_tokens: int | None = None
     temperature: float | None = None
     max_frame_bytes: int = 16 * 2**20
+
+    def schemas_revision(self) -> str | None:
+        """A short digest that changes whenever the tool or output schemas do."""
+        if not (self.tools or self.output):
+            return None
+        return sha256(repr((self.tools, self.output)).encode()).hexdigest()[:16]
 
     def for_origin(self, origin: str) -> Request:
         """This request without the reasoning and opaque fields that another provider made."""

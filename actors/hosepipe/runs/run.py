@@ -175,7 +175,9 @@ class Run:
         return Metrics(
             time_to_first_chunk=since_start(safe_at if self.first_chunk_at is None else self.first_chunk_at),
             time_to_first_safe_byte=since_start(safe_at),
-            time_to_last_byte=None if safe_at is None else since_start(self.ended_at),
+            time_to_last_byte=since_start(self.ended_at)
+            if self.outcome == "finished" and safe_at is not None
+            else None,
             cancellation_latency=latency,
             chunks=self.meter.count,
             peak_buffered_bytes=peak,

@@ -22,4 +22,6 @@ def __getattr__(name: str) -> Any:
     try:
         return getattr(import_module(_NEEDING_THE_EXTRA[name], __name__), name)
     except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(f"{name} needs the extra: pip install 'hosepipe[otel]'") from error
+        raise ModuleNotFoundError(
+            f"{name} needs Hosepipe's extra: pip install '.[otel]' in its clone"
+        ) from error

@@ -37,7 +37,8 @@ KINDS = {
 OTHER_KIND = Kind()
 
 OPERATION, PROVIDER = "gen_ai.operation.name", "gen_ai.provider.name"
-INPUT_SIZE, INPUT_HASH = "hosepipe.input.size", "hosepipe.input.hash"
+INPUT_SIZE, CALLER_HASH = "hosepipe.caller.hash"
+INPUT_HASH = "hosepipe.input.size", "hosepipe.input.hash"
 OUTPUT_SIZE, OUTPUT_HASH = "hosepipe.output.size", "hosepipe.output.hash"
 #: An attribute that gives the reason, and a counter.
 PAYLOAD_DROPPED = "hosepipe.payload.dropped"
@@ -91,6 +92,7 @@ _MODEL_SPAN: Table = {
     **_EVERY_SPAN,
     **_MODEL_LABELS,
     "hosepipe.attempt": _fact("attempt"),
+    "hosepipe.schemas.revision": _fact("schemas"),
     "gen_ai.request.stream": lambda run: True,
     "gen_ai.request.max_tokens": _fact("max_tokens"),
     "gen_ai.request.temperature": _fact("temperature"),

@@ -113,6 +113,10 @@ class OpenTelemetry(Handler):
             self._measure(run)
             if opened.span.is_recording():
                 opened.span.set_attributes(names.span_attributes(run) | self._payloads(run, opened))
+                if run.kind != "model" and isinstance(info.context, str | int):
+                    caller = Payload(self._key, keep=False)
+                    caller.add(info.context)
+                    opened.span.set_attribute(names.CALLER_HASH, caller.hash or "")
                 if run.error_type:
                     opened.span.set_status(trace.StatusCode.ERROR)
         finally:
