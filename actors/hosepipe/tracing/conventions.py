@@ -37,8 +37,8 @@ KINDS = {
 OTHER_KIND = Kind()
 
 OPERATION, PROVIDER = "gen_ai.operation.name", "gen_ai.provider.name"
-INPUT_SIZE, CALLER_HASH = "hosepipe.caller.hash"
-INPUT_HASH = "hosepipe.input.size", "hosepipe.input.hash"
+CALLER_HASH = "hosepipe.caller.hash"
+INPUT_SIZE, INPUT_HASH = "hosepipe.input.size", "hosepipe.input.hash"
 OUTPUT_SIZE, OUTPUT_HASH = "hosepipe.output.size", "hosepipe.output.hash"
 #: An attribute that gives the reason, and a counter.
 PAYLOAD_DROPPED = "hosepipe.payload.dropped"
