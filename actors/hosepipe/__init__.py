@@ -1,5 +1,6 @@
 """Hosepipe: an actor-based LLM streaming engine on trio."""
 
+from . import testing as testing
 from .errors import (
     BudgetExceeded,
     ConfigurationError,
