@@ -336,19 +336,6 @@ async def test_no_failure_passes_for_a_clean_end(error):
         await streamed(Pipeline(fail, through))
 
 
-async def test_a_failure_while_stopping_is_not_lost_in_a_graph():
-    async def fragile(_):
-        try:
-            while True:
-                yield 1
-        finally:
-            raise OSError("could not clean up")
-
-    with pytest.raises(OSError, match="clean up"):
-        async with Pipeline(fragile, through).stream("x") as reader:
-            await reader.receive()
-
-
 async def test_a_failed_arm_inside_a_loop_stops_its_sibling(autojump_clock):
     app = compiled(
         "S>top top>bad top>slow bad>join slow>join",

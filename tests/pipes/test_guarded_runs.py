@@ -27,6 +27,7 @@ from hosepipe import (
     moderate,
     node,
     redact,
+    sentences,
     stop_on,
 )
 from hosepipe.models import CitationDelta, RefusalDelta
@@ -236,6 +237,20 @@ async def test_a_generators_own_timeout_does_not_interrupt_a_moderator(autojump_
     assert trio.current_time() == started + 0.5
 
 
+class OwnMessage(Exception):
+    def __init__(self, message):
+        self.message = message
+
+    def __str__(self):
+        return self.message
+
+
+def noted(note):
+    error = RuntimeError("failed")
+    error.add_note(note)
+    return error
+
+
 KEY = "sk-" + "a1" * 15
 
 
@@ -261,6 +276,8 @@ async def test_json_escapes_in_a_tool_result_hide_nothing(caplog):
         FileNotFoundError(2, "missing", ADDRESS),
         ValueError({"to": ADDRESS}),
         ExceptionGroup("", [KeyError(ADDRESS)]),
+        OwnMessage(ADDRESS),
+        noted(ADDRESS),
     ],
     ids=lambda error: type(error).__name__,
 )
@@ -338,3 +355,27 @@ async def test_a_secret_split_between_dict_chunks():
 
     pipe = Pipe(Scripted("x"), guards=[redact(EMAIL)], transformation=rewrite)
     assert await streamed(pipe) == [await pipe.invoke("hi")] == [{"to": "[redacted]"}]
+
+
+@pytest.mark.parametrize(
+    "text", ['[1] 27" monitor\n[2] keyboard', '```\n"""a\nb"""\n```', r'{"a": "caf\u00e9\/"}']
+)
+async def test_a_result_that_no_guard_objects_to_is_unchanged(text):
+    async def read():
+        return text
+
+    model, guards = Scripted([ToolCall("1", "read", {})], ["ok"]), [redact(EMAIL)]
+    result = await Pipe(model, tools=[read], guards=guards, tool_result_guards=guards).run("hi")
+    assert model.requests[1].messages[-1].parts[0].content == result.messages[2].parts[0].content == text
+
+
+async def test_a_moderator_may_share_a_limit_with_a_pipe_further_up_the_stream(autojump_clock):
+    model = Limited(Scripted("fine", "One. " * 200, "fine"), concurrency=1)
+
+    async def check(text):
+        return bool(await Pipe(model).invoke(text))
+
+    guards = [moderate(check, by="sentence")]
+    pipe = Pipe(Scripted("x"), guards=guards, transformation=Pipeline(Pipe(model), sentences()))
+    with trio.fail_after(1):
+        assert "".join(await streamed(pipe)) == "One. " * 200

@@ -110,7 +110,9 @@ async def test_cancellation_is_not_wrapped(autojump_clock):
             await work("hi")
 
 
-async def test_a_failure_while_stopping_is_not_lost():
+@pytest.mark.parametrize("cancels", [False, True])
+@pytest.mark.parametrize("in_graph", [False, True])
+async def test_a_failure_while_stopping_is_not_lost(cancels, in_graph):
     async def fragile(_):
         try:
             while True:
@@ -118,9 +120,18 @@ async def test_a_failure_while_stopping_is_not_lost():
         finally:
             raise OSError("could not clean up")
 
-    with pytest.raises(OSError, match="clean up"):
-        async with node(stream=fragile).stream("x") as reader:
+    app = Pipeline(fragile, node(transform=pass_through)) if in_graph else node(stream=fragile)
+    with pytest.raises(OSError, match="clean up"), trio.CancelScope() as scope:
+        async with app.stream("x") as reader:
             await reader.receive()
+            if cancels:
+                scope.cancel()
+                await reader.receive()
+
+
+async def test_a_transformation_may_stream_what_cannot_be_joined():
+    async with Pipe(Scripted("a"), transformation=node(stream=lambda _: [1, 2])).stream("x") as reader:
+        assert await read_all(reader) == reader.snapshot().output == [1, 2]
 
 
 async def test_closing_the_reader_stops_the_run_inside_the_block(autojump_clock):

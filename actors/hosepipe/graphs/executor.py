@@ -50,6 +50,7 @@ class Executor:
         #: Each distinct failure, with the vertex where it began.
         self._failures: dict[int, tuple[Exception, str]] = {}
         self._fatal: Exception | None = None
+        self._stopped_for: Exception | None = None
 
     async def execute(self, source: Any) -> Any:
         try:
@@ -230,7 +231,8 @@ class Executor:
 
     def _stop_bystanders(self, error: Exception, inlets: list[Inlet]) -> None:
         """A failure that waits at a fan-in ends the other arms, but not those that carry its last chunks."""
-        if any(inlet.pending or not inlet.senders for inlet in inlets):
+        if error is not self._stopped_for and any(inlet.pending or not inlet.senders for inlet in inlets):
+            self._stopped_for = error
             downstream = reachable([self._failures[id(error)][1]], self._plan.forward)
             for actor in self._live:
                 if actor.vertex.name not in downstream:

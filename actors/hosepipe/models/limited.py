@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import deque
+from collections import Counter, deque
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Self
 
@@ -119,20 +119,23 @@ class Limited(Model):
             trio.Semaphore(concurrency) if concurrency else nullcontext()
         )
         self._rate = _Rate(rpm) if rpm else None
-        self._holders: set[Run] = set()
+        self._holders: Counter[Run] = Counter()
 
     async def attempt(self, call: ModelCall) -> None:
         # A guard's own call borrows the place of the call that waits for it, which would otherwise never end.
-        borrows = judged_run.get() in self._holders
+        judged, root = judged_run.get(), call.run.root
+        borrows = judged is not None and judged.root in self._holders
         async with nullcontext() if borrows else self._slots:
-            self._holders.add(call.run)
+            self._holders[root] += 1
             try:
                 if self.budget is None:
                     await self._attempt_in_turn(call)
                 else:
                     await self._attempt_within(self.budget, call)
             finally:
-                self._holders.discard(call.run)
+                self._holders[root] -= 1
+                if not self._holders[root]:
+                    del self._holders[root]
 
     async def _attempt_in_turn(self, call: ModelCall) -> None:
         if self._rate:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve
 
-from ..errors import ValidationFailed
+from ..errors import ConfigurationError, ValidationFailed
 from ..events import DraftDiscarded, Prompt, Result, as_messages, to_text
 from ..models import OutputSchema, Request
 from ..runs import Run
@@ -160,7 +160,10 @@ class Answering:
         """What has been released. A draft that has yet to be accepted is no part of it."""
         if self._answer is None:
             return self._result(self._transcript.text, None)
-        value = self._answer.released.value("")
+        try:
+            value = self._answer.released.value("")
+        except ConfigurationError:
+            value = list(self._answer.released.items)  # A transformation streamed what cannot be joined.
         text = self._text or to_text(value)
         is_own = not self._is_draft and (self._shape or text == self._transcript.text)
         result = self._result(text, None if is_own else text)

@@ -12,6 +12,7 @@ from ..events import CallMetadata, Message, ModelFinished, ToolCall, ToolCalled,
 from ..models import ModelCall, Request, ToolDefinition
 from ..runs import GuardSpec, Run, Voice, guard_text, guard_value
 from ..streams import Collector, Sink, actors
+from .guards.escapes import through_json
 from .history import sendable
 from .speech import Speech
 from .tools import Job, Tool
@@ -36,7 +37,9 @@ class Conversation:
         self._pipe, self._run, self._draft = pipe, run, draft
         voice = Voice(run, out, run.meter) if draft is None else Voice(run, draft)
         self._thought = Speech(Voice(run, thinking=True), run.guards)
-        self._speech = Speech(voice, run.guards, self._thought)
+        self._speech = Speech(
+            voice, through_json(run.guards) if run.writes_json else run.guards, self._thought
+        )
         self.transcript = Transcript(
             prompt, self._speech, self._thought, bool(run.guards), bool(pipe.tool_input_guards)
         )

@@ -8,6 +8,7 @@ from attrs import evolve
 
 from ..events import Document, Message, Part, Text, ToolCall, ToolResult
 from ..runs import GuardSpec, guard_text
+from .guards.escapes import guard_result
 
 NOT_RUN = "This tool call was not run to its end, so it has no result."
 
@@ -54,7 +55,7 @@ async def guard_turn(message: Message, prompt: Sequence[GuardSpec], results: Seq
     parts: list[Part] = [] if text == message.text else [Text(text)]
     for part in message.parts:
         if isinstance(part, ToolResult):
-            part = evolve(part, content=await guard_text(results, part.content))
+            part = evolve(part, content=await guard_result(results, part.content))
         elif isinstance(part, Document) and part.media_type.startswith("text/") and prompt:
             guarded = await guard_text(prompt, part.data.decode(errors="surrogateescape"))
             part = evolve(part, data=guarded.encode(errors="surrogateescape"))

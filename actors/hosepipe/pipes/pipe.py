@@ -16,7 +16,6 @@ from ..runs import Child, Edge, GuardSpec, Mode, Options, Run, Runnable, accepts
 from ..streams import Reader, check_positive
 from .answering import Answering
 from .children import as_child
-from .guards.escapes import through_json
 from .history import guard_turn
 from .previews import Previewer
 from .schema import Shape
@@ -115,7 +114,7 @@ class Pipe(Runnable[Prompt, T], Generic[T]):
         self.guards = check_guards(guards)
         self.prompt_guards = check_guards(prompt_guards)
         self.tool_input_guards = check_guards(tool_input_guards)
-        self.tool_result_guards = through_json(check_guards(tool_result_guards))
+        self.tool_result_guards = check_guards(tool_result_guards)
         self.output = output
         self.shape = None if output is None else Shape(output)
         self.max_tokens, self.temperature = max_tokens, temperature
@@ -151,7 +150,7 @@ class Pipe(Runnable[Prompt, T], Generic[T]):
     async def admit(self, run: Run, source: Any) -> Any:
         run.guards += tuple(guard for guard in self.guards if guard not in run.guards)
         if self.shape:
-            run.guards = through_json(run.guards)
+            run.writes_json = True
         if not isinstance(source, str):
             source = as_messages(source)
         if self.prompt_guards:

@@ -22,14 +22,13 @@ from ..runs import (
     Runnable,
     execute,
     function_name,
-    guard_text,
     is_generator,
     logger,
     private_copy,
     run_in_thread,
 )
 from ..streams import check_positive
-from .guards.escapes import through_json
+from .guards.escapes import guard_result
 from .schema import Mismatch, Shape
 
 
@@ -181,8 +180,8 @@ class Job:
         """Returns the text as it is shown."""
         # If a stop or a guard comes in between, the history must not invite the model to run it again.
         self.shown_result = ToolResult(self.call.id, "The tool ran, but its result was withheld.", is_error)
-        sent = await guard_text(self.result_guards, text)
-        shown = await guard_text(through_json(run.guards), sent)
+        sent = await guard_result(self.result_guards, text)
+        shown = await guard_result(run.guards, sent)
         self.result = ToolResult(self.call.id, sent, is_error)
         self.shown_result = ToolResult(self.call.id, shown, is_error)
         return shown

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
+from math import inf
 from typing import Any
 
 import trio
@@ -15,6 +16,7 @@ from ..events import Event, Output, Result, as_messages
 from ..streams import ANY_SIZE, ActorScope, Channel, Converted, Reader, Sink, actors, as_failure, pump
 from .callbacks import Group
 from .execute import execute
+from .guarding import judged_run
 from .handlers import subscribe
 from .observers import Observers
 from .routing import AnswerVoice, Switchboard
@@ -45,8 +47,11 @@ class Call:
             _check_chunks(source)
         runnable.check()
         self.run = run = Run(runnable, runnable.name, _enclosing_run(), "call")
-        run.context = options.get("context", run.context)
-        run.limits = options.get("limits") or run.limits
+        like = (
+            run if run.parent else judged_run.get() or run
+        )  # A guard's call stands apart, but serves a run.
+        run.context = options.get("context", like.context)
+        run.limits = options.get("limits") or like.limits
         if callbacks := _listed("callbacks", options.get("callbacks")):
             run.answer_listeners = Group().of(*callbacks).listeners
         self._handlers = _listed("handlers", options.get("handlers"))
@@ -54,7 +59,7 @@ class Call:
         self._scope = ActorScope()
         self._done = trio.Event()
         self._value: Any = None
-        self._delivered = False
+        self._ended_by_stop = False
         self._error: Exception | None = None
 
     async def value(self, out: Sink[Any] | None = None) -> Any:
@@ -78,26 +83,27 @@ class Call:
         channel, out = self._event_queue() if events else self._output_queue()
         run.queues.append(channel)
         channel.on_close = lambda: None if channel.exhausted else self._stop()
-        async with actors() as nursery:
-            self._start(nursery, channel, out)
-            try:
-                yield channel
-            except BaseException as error:
-                if not isinstance(error, Exception):
+        left_by: BaseException | None = None
+        try:
+            async with actors() as nursery:
+                self._start(nursery, channel, out)
+                try:
+                    yield channel
+                except BaseException as error:
+                    # Raised here, it would cancel the callbacks, which may have their last chunks to hear.
+                    left_by = error
+                channel.close()
+                if not isinstance(left_by, Exception | None):
                     self._stop()
-                raise_later: BaseException | None = error
-            else:
-                raise_later = None
-            # Raising here would cancel the callbacks, which still have their last chunks to hear.
-            channel.close()
-            if self._scope.scope.cancel_called:
-                nursery.cancel_scope.cancel()
-            if raise_later is not None and not isinstance(raise_later, Exception):
-                raise raise_later
-        if raise_later is not None:
-            raise raise_later
-        if self._error is not None and not self._delivered:
+                if self._scope.scope.cancel_called:
+                    nursery.cancel_scope.cancel()
+        except trio.Cancelled as cancelled:
+            left_by = cancelled if left_by is None else left_by
+        unread = self._ended_by_stop and not channel.exhausted
+        if self._error is not None and unread and isinstance(left_by, trio.Cancelled | None):
             raise self._error  # It was raised while stopping, when nobody was reading any more.
+        if left_by is not None:
+            raise left_by
 
     def _output_queue(self) -> tuple[Channel[Any], Sink[Any]]:
         run = self.run
@@ -153,7 +159,7 @@ class Call:
                         channel.end(as_failure(error))
                     raise
                 if channel is not None:
-                    self._delivered = not channel.closed
+                    self._ended_by_stop = trio.current_effective_deadline() == -inf
                     channel.end(self._error)
                 if self.run.parent is not None:
                     await self.run.switchboard.flush(self.run)

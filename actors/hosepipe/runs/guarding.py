@@ -163,16 +163,17 @@ def guard_error(specs: Sequence[GuardSpec], error: Exception) -> Exception:
     if is_clean(error):
         return error
     error.__cause__ = error.__context__ = None
-    if (
-        len(error.args) == 1
-        and str(error) in (error.args[0], repr(error.args[0]))
-        and isinstance(error.args[0], str)
-    ):
-        error.args = (_guard_at_once(specs, error.args[0]),)
-    elif not is_clean(error):
-        stand_in = HosepipeError(f"{type(error).__name__}: {_guard_at_once(specs, str(error))}")
-        return stand_in.with_traceback(error.__traceback__)
-    return error
+    if notes := vars(error).get("__notes__"):
+        notes[:] = [_guard_at_once(specs, str(note)) for note in notes]
+    message = str(error)
+    if len(error.args) == 1 and isinstance(error.args[0], str) and not isinstance(error, BaseExceptionGroup):
+        error.args = (guarded := _guard_at_once(specs, error.args[0]),)
+        if str(error) in (guarded, repr(guarded)):
+            return error
+    if is_clean(error):
+        return error
+    stand_in = HosepipeError(f"{type(error).__name__}: {_guard_at_once(specs, message)}")
+    return stand_in.with_traceback(error.__traceback__)
 
 
 def _messages(error: BaseException) -> Iterator[str]:
@@ -181,7 +182,7 @@ def _messages(error: BaseException) -> Iterator[str]:
     while unvisited:
         if id(one := unvisited.pop()) not in seen:
             seen.add(id(one))
-            yield from {str(one), *map(str, one.args)}
+            yield from map(str, [one, *one.args, *getattr(one, "__notes__", ())])
             unvisited += [cause for cause in (one.__cause__, one.__context__) if cause is not None]
             unvisited += one.exceptions if isinstance(one, BaseExceptionGroup) else ()
 

@@ -51,6 +51,8 @@ class Run:
     subscriptions: tuple[Subscription, ...] = ()
     event_queues: tuple[Channel[Event], ...] = ()
     switchboard: Switchboard
+    #: Whether its text is the JSON of a structured answer.
+    writes_json = False
 
     # This run's own.
     task: trio.lowlevel.Task | None = None
@@ -101,6 +103,8 @@ class Run:
         self.event_queues = parent.event_queues
         self.switchboard = parent.switchboard
         edge = self.edge
+        if parent.writes_json and edge in ("branch", "transformation", "node"):
+            self.writes_json = True
         is_child = edge == "reasoning" or edge == "validator" or edge == "transformation" or edge == "branch"
         self.role = edge if is_child and parent.role == "model" else parent.role  # type: ignore[assignment]
 

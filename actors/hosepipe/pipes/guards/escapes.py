@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from ...runs import GuardSpec
+from ...runs import GuardSpec, guard_text
 
 _TOKEN = re.compile(r'\\u[0-9a-fA-F]{4}|\\(?:u[0-9a-fA-F]{0,3})?\Z|\\.|["\x00-\x1f]', re.DOTALL)
 
@@ -21,7 +21,7 @@ class _Rewriter:
 
     def feed(self, text: str) -> str:
         if self._is_json is None and (start := text.lstrip()[:1]):
-            self._is_json = start in "{[`"
+            self._is_json = start in '{["`'
         if not self._is_json:
             return text
         text, self._held = self._held + text, ""
@@ -71,3 +71,15 @@ class _Escape(_Rewriter):
 def through_json(guards: Sequence[GuardSpec]) -> tuple[GuardSpec, ...]:
     """`guards`, made to see the characters that a JSON text stands for."""
     return (_Unescape, *guards, _Escape) if guards else ()
+
+
+async def guard_result(guards: Sequence[GuardSpec], text: str) -> str:
+    """Guard a whole text that may be JSON. One that the guards leave alone keeps its spelling."""
+    if not guards:
+        return text
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return await guard_text(guards, text)
+    guarded = await guard_text(through_json(guards), text)
+    return text if guarded == await guard_text((_Unescape, _Escape), text) else guarded
