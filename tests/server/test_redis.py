@@ -6,9 +6,11 @@ from contextlib import ExitStack
 
 import pytest
 import trio
+from trio.testing import wait_all_tasks_blocked
 
 from hosepipe import ConfigurationError
 from hosepipe.server import RedisLog, Remote, RemoteError, serve
+from hosepipe.server.logs.redis_lease import Lease
 from tests.server.wire import Proxy, Source, connect, http, served, settled, until
 from tests.support import read_all, read_until_error
 
@@ -146,3 +148,25 @@ async def test_an_evicted_key_is_an_error_and_never_a_gap_or_a_hang(own_redis, l
         await wire.send("ack", seq=1)
         items, last = await wire.finish(after=1, ack=True)
     assert (items, last["code"]) == (source.expected(1, 1 + len(items)), code)
+
+
+async def test_replies_reach_a_cursor_in_the_order_that_redis_gave_them(nursery):
+    def reply(last, entries, **more):
+        fields = {"owner": "o", "window": "0", "dropped": "0", "last": last, "reader": f"{lease.name}/0"}
+        return [list(sum({**fields, **more}.items(), ())), entries]
+
+    async def follow():
+        cursors.append(await lease.open_cursor("k", 0, 0))
+
+    async def call(_):
+        return next(replies, None) or await trio.sleep_forever()
+
+    lease, cursors = Lease(), []
+    replies = iter([[reply("1", [["1", '"a"']]), reply("2", [["1", '"a"']], ending='{"type":"end"}')]])
+    nursery.start_soon(follow)
+    await wait_all_tasks_blocked()
+    await lease.receive("k", "")
+    nursery.start_soon(lease.batcher.run, call)
+    await wait_all_tasks_blocked()
+    lease.close()
+    assert (cursors[0].tape.items, cursors[0].tape.total) == (['"a"'], 2)

@@ -5,7 +5,7 @@ import random
 import trio
 
 from hosepipe import node
-from hosepipe.server import Remote
+from hosepipe.server import MemoryLog, Remote
 from tests.server.wire import Proxy, Source, connect, settled, until
 from tests.support import pass_through, read_all
 
@@ -150,3 +150,19 @@ async def test_over_a_thousand_random_disconnects_nothing_is_lost_or_repeated(la
                 clients.start_soon(client, name)
     assert received == sent
     assert all(len(items) > 300 for items in sent.values())
+
+
+async def test_a_log_that_miscounts_cannot_end_a_delivery_early(launch):
+    class Miscounting(MemoryLog):
+        async def follow(self, *arguments):
+            cursor = await super().follow(*arguments)
+            cursor.tape.total = 1
+            return cursor
+
+    server = await launch({"s": Source(3).node}, log=Miscounting())
+    async with connect(server) as wire:
+        await wire.start("s", window=1)
+        await wire.items(1)
+        await until(lambda: not server.runs)
+        await wire.send("resume", after=0)
+        assert await wire.finish(ack=True) == (["0", "1", "2"], {"type": "end", "run": "r", "seq": 3})

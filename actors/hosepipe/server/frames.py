@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from ..events import to_data
 from .failures import Refusal
 
-#: A frame's fields apart from "run" and, for an ending, "seq".
+#: A frame's fields apart from "run".
 Fields: TypeAlias = dict[str, Any]
 
 #: A frame takes more items only while it is smaller than this, so that runs take turns.

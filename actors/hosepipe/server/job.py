@@ -63,7 +63,7 @@ class Job:
             ending = failure(refusal_for(error, with_text="errors" in self._allow))
         if tree:
             tree.show()
-        self._entry.end(self._stopped_as or ending)
+        self._entry.end({**(self._stopped_as or ending), "seq": self._replay.count})
         self._patience, self._scope, self._input = self._allowance.limits.retention, trio.CancelScope(), None
         self._set_deadline()
         self._replay.end()

@@ -52,8 +52,11 @@ class Delivery:
         if cursor.failure is not None:
             return self._last(cursor.failure, sent)
         if tape.ending is not None:
-            if sent == tape.total or not self.reads:
-                return self._last(tape.ending, tape.total)
+            # The run's own count is part of its ending, so no fault in a log can end a delivery early.
+            # Only the error that stands in for a dead server's ending has none.
+            total = tape.ending.get("seq", tape.total)
+            if sent == total or not self.reads:
+                return self._last(tape.ending, total)
             if self.stopping and room <= 0:
                 return self._last(CANCELLED, sent)  # A client that has cancelled owes no more acks.
         tape.waiting[cursor] = self.wake

@@ -41,7 +41,8 @@ class Entry(Protocol):
     def note(self, fields: Fields) -> None:
         """Publish a frame that has no number. Only the latest of each type is kept."""
 
-    def end(self, ending: Fields) -> None: ...
+    def end(self, ending: Fields) -> None:
+        """Its "seq" is the owner's own count of the items."""
 
     def trim(self, seq: int) -> None:
         """Drop the items up to `seq`."""

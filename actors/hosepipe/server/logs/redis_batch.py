@@ -35,12 +35,17 @@ class Batcher:
             self._queue.append((operation, then))
             self._idle.unpark()
 
-    async def ask(self, *operation: str | int) -> Any:
-        """It cannot be cancelled, so that what Redis has done is never lost on the caller. The lease bounds it."""
+    async def ask(self, *operation: str | int, at_once: Callable[[Any], None] | None = None) -> Any:
+        """It cannot be cancelled, so that what Redis has done is never lost on the caller. The lease bounds it.
+
+        The caller may wake after later results have been acted on. `at_once` gets this one in its turn.
+        """
         results: list[Any] = []
         done = trio.Event()
 
         def then(result: Any) -> None:
+            if at_once is not None:
+                at_once(result)
             results.append(result)
             done.set()
 

@@ -50,10 +50,10 @@ class Lease:
         self._cursors.setdefault(key, set()).add(cursor)
         try:
             if after is None:
-                reply = await self.batcher.ask("watch", key)
+                reply = await self.batcher.ask("watch", key, at_once=cursor.load)
             else:
                 call = dumps(["attached", cursor.name, after, acked])
-                reply = await self.batcher.ask("follow", key, after, cursor.name, call)
+                reply = await self.batcher.ask("follow", key, after, cursor.name, call, at_once=cursor.load)
             if not (fields := run_fields(reply)):
                 raise Refusal("unknown_run")
             if after is not None and fields.get("reader") != cursor.name:
@@ -61,7 +61,6 @@ class Lease:
         except Refusal:
             self._drop(cursor)
             raise
-        cursor.load(reply)
         return cursor
 
     def _drop(self, cursor: RedisCursor) -> None:
