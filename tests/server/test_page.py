@@ -140,3 +140,27 @@ def test_the_client_resumes_several_runs_through_dropped_connections(page, serve
     results, connections = page.evaluate(script, server.url)
     assert results == [counted(100), counted(100), "too_large"]
     assert connections > 5
+
+
+def test_the_client_marks_a_repeated_start_and_takes_its_run_back_once(page, server):
+    page.goto(f"{server.page_url}health")
+    script = """async () => {
+        const sockets = [], sent = [];
+        WebSocket = class {
+            constructor() { sockets.push(this); }
+            send(text) { sent.push(JSON.parse(text)); }
+            close() {}
+        };
+        const say = (frame) => sockets.at(-1).onmessage({ data: JSON.stringify(frame) });
+        const client = new (await import("/hosepipe.js")).Client("ws://127.0.0.1/unused");
+        say({ type: "hello", frame_bytes: 1000, stamp: "first" });
+        const run = client.start("echo", "x");
+        sockets[0].onclose();
+        while (sockets.length < 2) await new Promise((resolve) => setTimeout(resolve, 10));
+        say({ type: "hello", frame_bytes: 1000, stamp: "second" });
+        for (const _ of [1, 2]) say({ type: "error", run: run.id, code: "taken_over" });
+        return [sent.map((one) => [one.type, one.again ?? null]), run.outcome];
+    }"""
+    sent, outcome = page.evaluate(script)
+    assert sent == [["start", None], ["start", "first"], ["resume", None], ["ack", None]]
+    assert outcome == "error"

@@ -105,7 +105,7 @@ async def test_every_key_expires_and_carries_the_format(own_redis, launch):
         await wire.start("s")
         await wire.items(2)
         keys = await redis.keys("*")
-        assert {key.split(":")[2] for key in keys} == {"run", "items", "fans", "server", "inbox"}
+        assert {key.split(":")[2] for key in keys} == {"run", "items", "fans", "server", "inbox", "epoch"}
         for key in keys:
             assert key.startswith("hosepipe:v1:") and "s3cret" not in key
             assert await redis.pttl(key) > 0

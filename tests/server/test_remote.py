@@ -2,6 +2,7 @@
 
 import json
 from functools import partial
+from unittest.mock import patch
 
 import pytest
 import trio
@@ -10,7 +11,7 @@ from trio_websocket import serve_websocket
 from hosepipe import ConfigurationError, LimitExceeded, Limits, Pipe, Pipeline, StreamTruncated, node
 from hosepipe.server import Remote, RemoteError
 from hosepipe.testing import Scripted
-from tests.server.wire import Proxy, Source, settled, until
+from tests.server.wire import Proxy, Source, connect, settled, until
 from tests.support import live_tasks, pass_through, read_all, read_until_error, streamed
 
 
@@ -185,3 +186,40 @@ def test_a_bad_url_is_refused_and_not_quoted(url):
     with pytest.raises(ConfigurationError, match="URL") as raised:
         Remote(url, "chat")
     assert "s3cret" not in str(raised.value)
+
+
+async def test_it_takes_its_run_back_from_its_own_dead_connection(on_log, nursery):
+    begun, go, finish = trio.Event(), trio.Event(), trio.Event()
+
+    async def late(_):
+        begun.set()
+        await go.wait()
+        yield "a"
+        await finish.wait()
+        yield "b"
+
+    server = await on_log({"late": node(stream=late)})
+    proxy = await nursery.start(Proxy(server.port).run)
+    with patch("hosepipe.server.exchange.uuid4", lambda: "r"):
+        async with Remote(proxy.url, "late").stream("hi") as reader, connect(server) as stale:
+            await begun.wait()
+            proxy.cut()
+            await until(lambda: proxy.connections == 2)
+            go.set()
+            assert await reader.receive() == "a"
+            await stale.start("late")  # What the first connection's `start` does if it is held up.
+            assert await stale.code() == "taken_over"
+            finish.set()
+            assert await read_all(reader) == ["b"]
+
+
+async def test_a_call_is_not_run_again_by_a_server_that_never_knew_it(launch, nursery):
+    source = Source(0, then_hang=True)
+    before, after = [await launch({"s": source.node}) for _ in range(2)]
+    proxy = await nursery.start(Proxy(before.port, after.port).run)
+    async with Remote(proxy.url, "s").stream("hi") as reader:
+        await until(lambda: source.calls)
+        proxy.cut()
+        with trio.fail_after(10):
+            error = (await read_until_error(reader))[1]
+    assert (error.code, error.retryable, source.calls) == ("unknown_run", False, 1)

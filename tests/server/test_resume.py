@@ -166,3 +166,50 @@ async def test_a_log_that_miscounts_cannot_end_a_delivery_early(launch):
         await until(lambda: not server.runs)
         await wire.send("resume", after=0)
         assert await wire.finish(ack=True) == (["0", "1", "2"], {"type": "end", "run": "r", "seq": 3})
+
+
+async def test_an_ack_that_follows_the_ending_lets_the_run_go(on_log):
+    server = await on_log({"big": lambda _: "x" * 30_000}, {"total_replay_bytes": 100_000})
+    async with connect(server) as wire:
+        for run in map(str, range(10)):
+            await wire.start("big", run=run, window=8)
+            assert (await wire.finish())[1]["type"] == "end"
+            await wire.send("ack", run, seq=1)
+    for _ in range(10):
+        assert len(await Remote(server.url, "big").invoke("hi")) == 30_000
+
+
+async def test_a_cancelled_run_needs_no_acks_to_make_way(on_log):
+    server = await on_log({"s": Source(3, 10_000, then_hang=True).node}, {"total_replay_bytes": 100_000})
+    async with connect(server) as wire:
+        for run in map(str, range(10)):
+            await wire.start("s", run=run, window=3)
+            await wire.items(3)
+            await wire.send("cancel", run)
+            assert (await wire.receive())["type"] == "cancelled"
+
+
+async def test_an_identity_that_never_acknowledges_fills_only_its_share(on_log):
+    limits = {"total_replay_bytes": 100_000, "replay_bytes_per_identity": 50_000}
+    server = await on_log({"big": lambda _: "x" * 30_000}, limits, authenticate=lambda given: given.token)
+    async with connect(server, "ann") as ann:
+        for run, code in enumerate([None, None, "overloaded", "overloaded"]):
+            await ann.start("big", run=str(run), window=8)
+            assert await ann.code() == code
+    assert len(await Remote(server.url, "big", token="bob").invoke("hi")) == 30_000
+
+
+async def test_a_repeated_start_runs_only_if_the_log_would_remember_the_first(launch, new_log):
+    source, logs = Source(1), [log for log in (new_log(), new_log()) if log] or [None]
+    servers = [await launch({"s": source.node}, {"retention": 0.5}, log=log) for log in logs]
+    async with connect(servers[0]) as wire:
+        await wire.send("hello")
+        stamp = (await wire.receive())["stamp"]
+    async with connect(servers[-1]) as wire:
+        await wire.start("s", again=stamp)
+        assert (await wire.finish())[0] == ["0"]
+    await until(lambda: not servers[-1].replay_bytes)
+    async with connect(servers[-1]) as wire:
+        await wire.start("s", again=stamp)
+        assert await wire.code() == "unknown_run"
+    assert source.calls == 1

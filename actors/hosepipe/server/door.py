@@ -15,7 +15,7 @@ from .http import Request, Response, Rewound, linger, page_file, read_request
 from .job import logger
 from .jobs import Jobs
 from .keepalive import CLOSED
-from .protocol import SUBPROTOCOL
+from .protocol import STAMP_HEADER, SUBPROTOCOL
 from .session import Session
 
 #: A message up to this many times the limit is refused alone. A larger one closes its connection.
@@ -107,7 +107,10 @@ class Door:
                     receive_buffer_size=16 * 1024,
                 )
                 offered = SUBPROTOCOL in offered_protocols(request.headers)
-                socket = await proposal.accept(subprotocol=SUBPROTOCOL if offered else None)
+                socket = await proposal.accept(
+                    extra_headers=[(STAMP_HEADER, self._jobs.stamp().encode())],
+                    subprotocol=SUBPROTOCOL if offered else None,
+                )
                 handshake.deadline = inf
                 self.sessions.add(session := Session(socket, identity, self._jobs))
                 if self._closing:

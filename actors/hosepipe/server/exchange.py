@@ -2,7 +2,8 @@
 
 Invariants:
 - `received` never goes back, and an item is queued only when it is the next, so none is lost or doubled.
-- Only what has been read is acknowledged, so the queue never holds more than the window.
+- Until the end, only what has been read is acknowledged, so the queue never holds more than the window.
+- The run starts at most once: a repeated `start` says when the first was sent.
 - An input item is kept until the server says that it has it.
 """
 
@@ -33,6 +34,12 @@ class Exchange(Derived[Any]):
         self.sendable, self.credited = ParkingLot(), ParkingLot()
         self._queue, self._window = queue, start["window"]
         self._start = frame(self.id, {"type": "start", **start})
+        #: The latest connection's stamp, and that of the one which first carried `start`.
+        self.stamp: str | None = None
+        self._first_stamp: str | None = None
+        # Each `start` or `resume` that got no answer may yet arrive, and take the run from a later one.
+        self._unanswered = 0
+        self._answer_due = False
         self._heard = self._stopping = self._input_ended = False
         self._read = self._credit = self._confirmed = 0
         self._inputs: list[str] = []
@@ -40,6 +47,8 @@ class Exchange(Derived[Any]):
 
     def reconnect(self) -> None:
         self._opened = self._cancel_sent = self._end_sent = False
+        self._unanswered += self._answer_due
+        self._answer_due = False
         self._input_sent = self._confirmed
         self._acked = self._ack_due = self._read
 
@@ -75,10 +84,8 @@ class Exchange(Derived[Any]):
             self._cancel_sent = True
             return frame(self.id, {"type": "cancel"})
         if not self._opened:
-            self._opened = self.begun = True
-            if not self._heard:
-                return self._start
-            return frame(self.id, {"type": "resume", "after": self.received, "ack": self._acked})
+            self._opened = self._answer_due = True
+            return self._opening()
         if self._ack_due > self._acked:
             self._acked = self._ack_due
             return frame(self.id, {"type": "ack", "seq": self._acked})
@@ -91,12 +98,24 @@ class Exchange(Derived[Any]):
             return frame(self.id, {"type": "end_input"})
         return None
 
+    def _opening(self) -> str:
+        if not self.begun:
+            self.begun, self._first_stamp = True, self.stamp
+            return self._start
+        if not self._heard and self._first_stamp:
+            return f'{self._start[:-1]},"again":{encode(self._first_stamp)}}}'
+        return frame(self.id, {"type": "resume", "after": self.received, "ack": self._acked})
+
+    def last_ack(self) -> str:
+        """Once the run is over nothing will be asked for again, read or not, so the server may let it go."""
+        return frame(self.id, {"type": "ack", "seq": self.received})
+
     def accept(self, text: str | bytes) -> None:
         """Raises `RemoteError` for a frame that breaks the protocol."""
         try:
             fields = json.loads(text)
             if fields.get("run") in (self.id, None):
-                self._heard = True
+                self._heard, self._answer_due = True, False
                 self._apply(fields)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise remote_error("bad_reply", "the server sent a frame that breaks the protocol") from error
@@ -120,6 +139,10 @@ class Exchange(Derived[Any]):
                 self._finish(None)
             case "cancelled":
                 self._finish(remote_error("cancelled", "the run was cancelled on the server"))
+            case "error" if fields["code"] == "taken_over" and self._unanswered and not self._stopping:
+                self._unanswered -= 1
+                self.reconnect()
+                self.sendable.unpark()
             case "error":
                 code = printable(fields["code"])
                 error = remote_error(code, printable(fields["message"]), fields["retryable"] is True)

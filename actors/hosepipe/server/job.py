@@ -104,6 +104,11 @@ class Job:
             self._set_deadline()
             self._replay.progress(self._replay.sent, self._replay.acked)
 
+    def acknowledged(self, seq: int) -> None:
+        replay = self._replay
+        if self._reader is None:
+            replay.progress(replay.sent, max(replay.acked, min(seq, replay.sent)))
+
     def feed(self, seq: int, items: list[Any]) -> None:
         try:
             if self._input is None:
@@ -117,6 +122,9 @@ class Job:
             self._input.end()
 
     def stop(self, ending: Fields) -> None:
+        if ending == CANCELLED:
+            self._replay.unwanted = True
+            self._replay.progress(self._replay.sent, self._replay.acked)
         if not self._replay.ended:
             self._stopped_as = self._stopped_as or ending
             self._scope.cancel()

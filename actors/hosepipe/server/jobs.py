@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 import trio
 from attrs import evolve
@@ -30,6 +33,7 @@ class Jobs:
         limits: ServerLimits,
         allow: Collection[Permission],
         handlers: Sequence[Handler],
+        has_shares: bool = False,
     ) -> None:
         self.targets, self.log, self.limits, self.allow = targets, log, limits, allow
         self.allowance = Allowance(limits)
@@ -37,6 +41,8 @@ class Jobs:
         self.draining = False
         self._nursery, self._handlers = nursery, handlers
         self._counts: Counter[str] = Counter()
+        self._has_shares = has_shares
+        self._shares: WeakValueDictionary[str, Allowance] = WeakValueDictionary()
         self._idle = trio.lowlevel.ParkingLot()
 
     def check(self, start: Start) -> Start:
@@ -50,14 +56,16 @@ class Jobs:
 
     async def start(self, start: Start, identity: Identity) -> None:
         """Start the run, unless it exists."""
-        key = identity.key(start.run)
-        if refusal := self._no_room(identity):
+        key, allowance = identity.key(start.run), self.allowance
+        if self._has_shares:
+            allowance = self._shares.setdefault(identity.digest, Allowance(self.limits, allowance))
+        if refusal := self._may_have_run(start.again) or self._no_room(identity, allowance):
             try:
                 (await self.log.watch(key)).close()
             except Refusal:
                 raise refusal from None
             return
-        job = Job(self.allowance, self.allow)
+        job = Job(allowance, self.allow)
         self._counts[identity.digest] += 1
         entry = None
         try:
@@ -70,12 +78,27 @@ class Jobs:
             self.running.add(job)
             self._nursery.start_soon(self._keep, job, [start], identity, name=f"hosepipe run {start.run}")
 
-    def _no_room(self, identity: Identity) -> Refusal | None:
+    def stamp(self) -> str:
+        """This log and this moment. The wall clock is the one that several servers share."""
+        return f"{self.log.epoch}@{time.time()}"
+
+    def _may_have_run(self, stamp: str | None) -> Refusal | None:
+        """None if the log would still have any run that was started since `stamp`."""
+        if stamp is None:
+            return None
+        epoch, _, moment = stamp.partition("@")
+        complete_since = max(time.time() - self.limits.retention, self.allowance.forgot_unheard_at)
+        with suppress(ValueError):
+            if epoch == self.log.epoch and float(moment) > complete_since:
+                return None
+        return Refusal("unknown_run", "this run may have been started and lost, so it is not started again")
+
+    def _no_room(self, identity: Identity, allowance: Allowance) -> Refusal | None:
         if self.draining:
             return Refusal("shutting_down")
         if self._counts[identity.digest] >= (most := self.limits.runs_per_identity):
             return Refusal("too_many_runs", f"an identity may have {most} runs at once")
-        return None if self.allowance.has_room() else Refusal("overloaded")
+        return None if allowance.has_room() else Refusal("overloaded")
 
     async def _keep(self, job: Job, start: list[Start], identity: Identity) -> None:
         # The request comes in a list, so that the task does not hold its input during the retention.

@@ -31,6 +31,8 @@ class ServerLimits:
     runs_per_identity: int = field(default=5_000, validator=_count)
     connections: int = field(default=10_000, validator=_count)
     replay_bytes: int = field(default=16 * _MIB, validator=_count)
+    #: Only where `authenticate` tells clients apart.
+    replay_bytes_per_identity: int = field(default=128 * _MIB, validator=_count)
     total_replay_bytes: int = field(default=512 * _MIB, validator=_count)
     handshake_timeout: float = field(default=10, validator=_seconds)
     ping_interval: float = field(default=20, validator=_seconds)

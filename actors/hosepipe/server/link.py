@@ -20,7 +20,7 @@ from .exchange import Exchange
 from .failures import RemoteError, remote_error
 from .http import Rewound
 from .keepalive import CLOSED, until_silent
-from .protocol import SUBPROTOCOL
+from .protocol import STAMP_HEADER, SUBPROTOCOL
 
 #: How long a stopped call waits for the server to confirm that the run has stopped.
 _FAREWELL = 2
@@ -181,6 +181,7 @@ class Link:
             nursery.cancel_scope.cancel()
 
         opened_at = trio.current_time()
+        exchange.stamp = dict(socket.handshake_headers).get(STAMP_HEADER, b"").decode("latin-1")
         async with actors(stop=True) as nursery:
             nursery.start_soon(send, name="hosepipe remote writer")
             nursery.start_soon(ping, name="hosepipe remote pings")
@@ -198,6 +199,7 @@ class Link:
             raise remote_error("too_large", printable(socket.closed.reason or "a message was too large"))
         if exchange.over:
             with trio.move_on_after(0.2), suppress(*CLOSED):
+                await socket.send_message(exchange.last_ack())
                 await socket.aclose()
 
 

@@ -17,6 +17,7 @@ from .failures import Refusal
 from .limits import ServerLimits
 
 SUBPROTOCOL = "hosepipe.v1"
+STAMP_HEADER = b"hosepipe-stamp"
 #: How many items of streamed input may wait for a run.
 INPUT_WINDOW = 64
 #: JavaScript, and Lua in Redis, count exactly up to here.
@@ -41,6 +42,8 @@ class Start:
     input: Any
     window: int | None
     tree: bool
+    #: If it has been sent before, a stamp from before the first time.
+    again: str | None
 
 
 @frozen
@@ -169,7 +172,9 @@ def _start(fields: dict[str, Any], run: str) -> Start:
         raise Refusal("bad_request", f'{given} "input", "mode" is one of {", ".join(modes)}')
     if not isinstance(tree, bool):
         raise Refusal("bad_request", '"tree" is true or false')
-    return Start(run, fields["target"], mode, fields.get("input"), _window(fields), tree)
+    if not isinstance(again := fields.get("again"), str | None):
+        raise Refusal("bad_request", '"again" is a stamp that the server gave')
+    return Start(run, fields["target"], mode, fields.get("input"), _window(fields), tree, again)
 
 
 def _window(fields: dict[str, Any]) -> int | None:

@@ -2,12 +2,13 @@
 
 Invariants:
 - An item that its client has not acknowledged is never dropped; the run waits instead. For a run with
-  no window, sending an item acknowledges it.
+  no window, sending an item acknowledges it. A cancelled run that has no reader needs no acks.
 - A run whose client has acknowledged everything may always go on, so no run can starve another.
 """
 
 from __future__ import annotations
 
+import time
 from array import array
 from bisect import bisect_left
 from collections.abc import Callable
@@ -31,29 +32,40 @@ _STEP_BYTES = 16 * 1024
 
 
 class Allowance:
-    """The replay bytes of a whole server."""
+    """The bytes that a whole server may hold for its runs, or one identity's share of that `whole`."""
 
-    def __init__(self, limits: ServerLimits) -> None:
+    def __init__(self, limits: ServerLimits, whole: Allowance | None = None) -> None:
         self.limits = limits
         self.used = 0
         #: The runs that have something acknowledged to give up, oldest first.
         self.spare: dict[Replay, None] = {}
+        #: When a run with no items, whose client may have heard nothing, last went before its time.
+        self.forgot_unheard_at = 0.0
+        self._whole = whole
+        self._most = limits.replay_bytes_per_identity if whole else limits.total_replay_bytes
+
+    @property
+    def levels(self) -> tuple[Allowance, ...]:
+        return (self, self._whole) if self._whole else (self,)
 
     def has_room(self) -> bool:
         """Make room if need be, and say whether there is any."""
-        while self.used >= self.limits.total_replay_bytes:
+        while self.used >= self._most:
             if not self.spare:
                 return False
             replay = next(iter(self.spare))
             del self.spare[replay]
             replay.give_up()
-        return True
+        return self._whole is None or self._whole.has_room()
 
 
 class Replay:
     def __init__(self, entry: Entry, allowance: Allowance, on_forget: Callable[[], None]) -> None:
         self.sent = self.acked = 0
         self.has_reader = self.ended = False
+        #: A client has cancelled the run, and so owes no more acks.
+        self.unwanted = False
+        self._levels = allowance.levels
         self._entry, self._append = entry, entry.append
         self._allowance, self._limit = allowance, allowance.limits.replay_bytes
         self._on_forget = on_forget
@@ -98,18 +110,22 @@ class Replay:
     def progress(self, sent: int, acked: int) -> None:
         self.sent, self.acked = sent, acked
         if not self._forgotten:
-            self._allowance.spare[self] = None
+            for level in self._levels:
+                level.spare[self] = None
         if self._writers:
             self._writers.unpark_all()
 
     def end(self) -> None:
         self.ended = True
         self._settle()
+        self.progress(self.sent, self.acked)
         self._allowance.has_room()
 
     def give_up(self) -> None:
         """The server is short of room: drop what is acknowledged, and the whole run if it is done with."""
-        if self.ended and not self.has_reader and self.acked >= self.count:
+        if self.ended and not self.has_reader and (self.unwanted or self.acked >= self.count):
+            if not self.count:
+                self._levels[-1].forgot_unheard_at = time.time()
             self.forget()
         else:
             self._trim(self.acked)
@@ -119,7 +135,8 @@ class Replay:
         if not self._forgotten:
             self._forgotten = True
             self._charge(0)
-            self._allowance.spare.pop(self, None)
+            for level in self._levels:
+                level.spare.pop(self, None)
             self._entry.forget()
             self._on_forget()
 
@@ -138,5 +155,6 @@ class Replay:
             self._entry.trim(seq)
 
     def _charge(self, size: int) -> None:
-        self._allowance.used += size - self._charged
+        for level in self._levels:
+            level.used += size - self._charged
         self._charged = size

@@ -105,7 +105,9 @@ async def serve(
     with _rarer_collections():
         async with actors() as nursery:
             await nursery.start(log.run, limits.retention, name="hosepipe run log")
-            jobs = Jobs(nursery, runnables, log, limits, permissions, tuple(handlers))
+            jobs = Jobs(
+                nursery, runnables, log, limits, permissions, tuple(handlers), authenticate is not None
+            )
             door = Door(jobs, access, page=page)
             # One address, so that port 0 gives one port.
             sockets = await trio.open_tcp_listeners(port, host="127.0.0.1" if host == "localhost" else host)

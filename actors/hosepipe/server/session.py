@@ -85,7 +85,7 @@ class Session:
     async def _handle(self, message: ClientMessage) -> None:
         jobs, outbox = self._jobs, self._outbox
         if isinstance(message, Hello):
-            offer = {"targets": list(jobs.targets), "allow": sorted(jobs.allow)}
+            offer = {"targets": list(jobs.targets), "allow": sorted(jobs.allow), "stamp": jobs.stamp()}
             await outbox.reply(dumps({"type": "hello", **offer, "frame_bytes": jobs.limits.frame_bytes}))
             return
         run = message.run
@@ -94,6 +94,8 @@ class Session:
             case Ack():
                 if delivery:
                     delivery.acknowledge(message.seq)
+                else:
+                    await jobs.log.acknowledge(self._identity.key(run), message.seq)
             case Resume():
                 await self._follow(run, message.after, message.ack, message.window)
             case Start() | Cancel() if outbox.ended.get(run):

@@ -26,6 +26,9 @@ class Owner(Protocol):
 
     def detached(self, reader: str) -> None: ...
 
+    def acknowledged(self, seq: int) -> None:
+        """An ack from a connection that has no cursor, as the last ones are: the ending overtakes them."""
+
     def feed(self, seq: int, items: list[Any]) -> None: ...
 
     def end_input(self) -> None: ...
@@ -112,6 +115,10 @@ class RunLog(Protocol):
     @property
     def available(self) -> bool: ...
 
+    @property
+    def epoch(self) -> str:
+        """The same for all servers that share these runs, and new whenever the runs may have been lost."""
+
     async def run(self, retention: float, *, task_status: trio.TaskStatus[None]) -> None:
         """Do the log's own work until cancelled. With no owner, a run is kept for `retention` seconds."""
 
@@ -123,6 +130,9 @@ class RunLog(Protocol):
 
     async def watch(self, key: str) -> Cursor:
         """A cursor that is good for the run's ending and its owner alone."""
+
+    async def acknowledge(self, key: str, seq: int) -> None:
+        """Tell the run's owner, if there is such a run."""
 
     async def flush(self, *, wholly: bool = False) -> None:
         """Wait until calls on owners have left; `wholly`, until this server's cursors see all that it wrote."""

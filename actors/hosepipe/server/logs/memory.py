@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import count
+from uuid import uuid4
 
 import trio
 
@@ -43,6 +44,7 @@ class MemoryLog:
 
     def __init__(self) -> None:
         self._entries: dict[str, _Entry] = {}
+        self.epoch = uuid4().hex
         self._names = map(str, count())
 
     async def run(self, retention: float, *, task_status: trio.TaskStatus[None]) -> None:
@@ -69,6 +71,10 @@ class MemoryLog:
     async def watch(self, key: str) -> Cursor:
         entry = self._find(key)
         return Cursor(next(self._names), entry, 0, entry.owner)
+
+    async def acknowledge(self, key: str, seq: int) -> None:
+        if entry := self._entries.get(key):
+            entry.owner.acknowledged(seq)
 
     async def flush(self, *, wholly: bool = False) -> None:
         pass

@@ -5,6 +5,7 @@
 --   items:KEY   stream: the id is the number of the entry's last item; "items" is JSON values, one a line
 --   fans:KEY    set: the servers that have a cursor on the run
 --   server:ID   the lease of a server that is alive
+--   epoch       the name of the first server to find this store empty
 --   inbox:ID    stream: "key", and "call", which is a JSON call on the run's owner, or empty for "look again"
 local prefix, me, keep, lease, lost = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 
@@ -34,6 +35,12 @@ end
 function ops.lease(_, condition)
   redis.call('PEXPIRE', prefix .. 'inbox:' .. me, lease)
   return redis.call('SET', prefix .. 'server:' .. me, '1', 'PX', lease, condition) and 1 or 0
+end
+
+function ops.epoch()
+  redis.call('SET', prefix .. 'epoch', me, 'NX')
+  redis.call('PEXPIRE', prefix .. 'epoch', keep)
+  return redis.call('GET', prefix .. 'epoch')
 end
 
 function ops.alive(server) return alive(server) end

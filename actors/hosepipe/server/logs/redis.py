@@ -17,6 +17,7 @@ from ..failures import Refusal
 from ..frames import dumps, failure
 from .interface import Cursor, Entry, Owner
 from .redis_lease import Lease
+from .redis_run import DistantOwner
 
 FORMAT = 1
 _RETRY_AFTER = 0.25
@@ -46,6 +47,10 @@ class RedisLog:
     def available(self) -> bool:
         return not self._lease.batcher.closed
 
+    @property
+    def epoch(self) -> str:
+        return self._lease.epoch
+
     async def create(self, key: str, owner: Owner, window: int | None) -> Entry | None:
         return await self._lease.create(key, owner, window)
 
@@ -54,6 +59,10 @@ class RedisLog:
 
     async def watch(self, key: str) -> Cursor:
         return await self._lease.open_cursor(key, None, 0)
+
+    async def acknowledge(self, key: str, seq: int) -> None:
+        DistantOwner(self._lease.batcher, key).acknowledged(seq)
+        await self.flush()
 
     async def flush(self, *, wholly: bool = False) -> None:
         await (self._lease.catch_up() if wholly else self._lease.flush())
@@ -108,7 +117,7 @@ class RedisLog:
 
         async with redis, actors() as nursery:
             script = redis.register_script((files("hosepipe.server.logs") / "redis.lua").read_text("utf-8"))
-            await call([2, "lease", "", "NX"])
+            _, lease.epoch = await call([2, "lease", "", "NX", 0, "epoch"])
             nursery.start_soon(lease.batcher.run, call, name="hosepipe Redis writer")
             nursery.start_soon(self._read_inbox, redis, lease, name="hosepipe Redis inbox")
             joined(lease)
@@ -117,7 +126,8 @@ class RedisLog:
             while True:
                 await trio.sleep(seconds / 5)
                 # Not through the queue, where a backlog could cost the lease.
-                if await call([2, "lease", "", "XX"]) != [1]:
+                held, lease.epoch = await call([2, "lease", "", "XX", 0, "epoch"])
+                if not held:
                     raise ConnectionError("this server's lease is gone")
                 lease.check_peers()
                 if trio.current_time() - kept_at >= seconds:

@@ -21,12 +21,12 @@ from .interface import Cursor, Entry, Owner, ahead_of_the_run
 from .redis_batch import Batcher
 from .redis_run import RedisCursor, RedisEntry, run_fields
 
-_CALLS = ("attached", "progressed", "detached", "feed", "end_input", "stop")
+_CALLS = ("attached", "progressed", "detached", "acknowledged", "feed", "end_input", "stop")
 
 
 class Lease:
     def __init__(self) -> None:
-        self.name = uuid4().hex
+        self.name = self.epoch = uuid4().hex
         self.batcher = Batcher()
         self._entries: dict[str, RedisEntry] = {}
         self._cursors: dict[str, set[RedisCursor]] = {}

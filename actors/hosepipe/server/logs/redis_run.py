@@ -95,6 +95,9 @@ class DistantOwner:
     def detached(self, reader: str) -> None:
         self._tell("detached", reader)
 
+    def acknowledged(self, seq: int) -> None:
+        self._tell("acknowledged", seq)
+
     def feed(self, seq: int, items: list[Any]) -> None:
         self._tell("feed", seq, items)
 

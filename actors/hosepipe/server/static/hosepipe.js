@@ -29,6 +29,10 @@ class Run {
   #wake = () => {};
   #error = null;
   #stopping = false;
+  #stamp = undefined;
+  // Each `start` or `resume` that got no answer may yet arrive, and take the run from a later one.
+  #unanswered = 0;
+  #answerDue = false;
 
   constructor(id, after, start, { window = 256, onTree = null }, send) {
     Object.assign(this, { id, seq: after, received: after, acked: after, start, window, onTree, send });
@@ -60,16 +64,22 @@ class Run {
 
   // The rest is for the Client.
 
-  open() {
+  open(stamp) {
     const { id: run, received: after, window } = this;
     this.acked = this.seq;
-    // Until the server has answered, it may or may not have the run. `start` is safe in both cases.
-    if (this.start && !this.#stopping) this.send({ type: "start", run, window, ...this.start });
+    if (this.#answerDue) this.#unanswered += 1;
+    this.#answerDue = true;
+    // Until the server has answered, it may or may not have the run. With `again`, it never runs it twice.
+    const again = this.#stamp;
+    this.#stamp ??= stamp;
+    if (this.start && !this.#stopping) this.send({ type: "start", run, window, again, ...this.start });
     else if (!this.start) this.send({ type: "resume", run, after, ack: this.acked, window });
     if (this.#stopping) this.cancel();
   }
 
   accept(frame) {
+    this.start = null;
+    this.#answerDue = false;
     if (frame.type === "chunks") {
       const fresh = frame.data.slice(this.received + 1 - frame.seq);
       this.#items.push(...fresh);
@@ -78,12 +88,16 @@ class Run {
       this.onTree?.(frame);
     } else if (frame.type === "error" && this.#stopping && frame.code === "unknown_run") {
       this.finish("cancelled");
+    } else if (frame.type === "error" && frame.code === "taken_over" && this.#unanswered) {
+      this.#unanswered -= 1;
+      this.open();
     } else if (frame.type === "error") {
       this.finish("error", new RunError(frame.code, frame.message, frame.retryable));
     } else if (frame.type === "end" || frame.type === "cancelled") {
       this.finish(frame.type);
     }
-    this.start = null;
+    // Nothing will be asked for again, so the server may let the run go.
+    if (this.outcome) this.send({ type: "ack", run: this.id, seq: this.received });
     this.#wake();
   }
 
@@ -132,7 +146,7 @@ export class Client {
     if (this.#closed) throw new RunError("closed", "the client is closed");
     const run = new Run(id, after, start, options, (message) => this.#send(message));
     this.#runs.set(id, run);
-    if (this.#socket?.ready) run.open();
+    if (this.#socket?.ready) run.open(this.offer.stamp);
     else if (this.#runs.size === 1) this.#lostAt = Date.now();
     return run;
   }
@@ -163,11 +177,11 @@ export class Client {
   }
 
   #accept(socket, frame) {
+    if (frame.type === "hello") this.offer = frame;
     if (frame.type === "hello" && !socket.ready) {
       socket.ready = true;
-      this.offer = frame;
       this.#failures = 0;
-      for (const run of this.#runs.values()) run.open();
+      for (const run of this.#runs.values()) run.open(frame.stamp);
       this.onState("open");
     }
     const run = this.#runs.get(frame.run);
