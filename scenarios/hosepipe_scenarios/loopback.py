@@ -82,7 +82,8 @@ class Service:
     async def _answer(self, stream: trio.SocketStream, reply: Reply) -> bool:
         """Returns whether the connection stays open."""
         events = self._dialect.events(reply.texts)
-        good = events if reply.mishap is None else events[: reply.at]
+        at = min(reply.at, len(events) - 1)  # Of parallel calls, a shorter one may come first this time.
+        good = events if reply.mishap is None else events[:at]
         if reply.mishap == "throttles" and not good:
             await stream.send_all(_TOO_MANY)
             reply.struck.set()
@@ -98,7 +99,7 @@ class Service:
                 reset(stream)
                 return False
             case "cuts an event":
-                await stream.send_all(_chunk(events[reply.at][: len(events[reply.at]) // 2]))
+                await stream.send_all(_chunk(events[at][: len(events[at]) // 2]))
             case "throttles":
                 await stream.send_all(_chunk(self._dialect.throttled))
         await stream.send_all(_chunk(b""))

@@ -176,10 +176,11 @@ def _losses(trial: Trial, whole: Trial) -> Iterator[str]:
     elif trial.finished and (got != wanted or whole.error):
         yield f"hid an error: {_culprit(trial, whole)} ended cleanly after {brief(got)}, of {brief(wanted)}"
     if not faulted:
-        expected = whole.witness.heard()
+        expected, interrupted = whole.witness.heard(), whole.witness.interrupted()
         for speaker, text in trial.witness.heard():
             if not whole.error and not any(
-                speaker == who and said.startswith(text) for who, said in expected
+                speaker == who and (said.startswith(text) or (who in interrupted and text.startswith(said)))
+                for who, said in expected
             ):
                 yield f"callbacks heard {speaker} say {brief(text)}, which it does not say when left alone"
 

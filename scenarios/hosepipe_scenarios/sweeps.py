@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Literal
 
+import trio
+
 from hosepipe import Limits
 
 from .model import Fault, Pace
@@ -118,6 +120,25 @@ def _cancel(setup: Setup) -> Figures:
     return tally(trial for one in variants for trial in stop_at_each_step(undisturbed(one), "cancel"))
 
 
+def _call_again(setup: Setup) -> Figures:
+    """Other trials build a subject for each call, so they miss a lock or a slot that a stop leaves held."""
+    whole = undisturbed(setup.but(watched=False))
+    for step in range(1, whole.steps + 1):
+        trial, first = Trial(whole.setup), trio.CancelScope()
+        trial.lab.after_step(step, first.cancel)
+        stuck = trial.run(partial(_twice, first)).lab.stuck
+        require(
+            not stuck, f"after a call that was cancelled at step {step}, the next call did not end: {stuck}"
+        )
+    return {"trials": whole.steps}
+
+
+async def _twice(first: trio.CancelScope, trial: Trial) -> None:
+    with first:
+        await trial.consume()
+    await trial.consume()
+
+
 def _close(setup: Setup) -> Figures:
     return tally(stop_at_each_step(undisturbed(setup.but(watched=False, **_CONGESTED)), "close"))
 
@@ -135,6 +156,7 @@ def _fail(setup: Setup) -> Figures:
 SCENARIOS = [
     Scenario("the modes agree", _modes_agree),
     Scenario("cancelled at each step", _cancel),
+    Scenario("called again after a cancellation", _call_again),
     Scenario("reader closed at each step", _close),
     Scenario("consumer leaves at each chunk", _leave),
     Scenario("provider fails at each chunk", _fail),

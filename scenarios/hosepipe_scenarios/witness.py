@@ -9,6 +9,7 @@ import trio
 from attrs import Factory, define
 
 from hosepipe import Chunk, Handler, Reader, RunInfo, current_run
+from hosepipe.runs import Run
 
 
 @define
@@ -33,7 +34,7 @@ class Witness(Handler):
 
     def __init__(self) -> None:
         self.stories: list[Story] = []
-        self._heard: dict[tuple[str, str, object], list[str]] = defaultdict(list)
+        self._heard: dict[tuple[str, str, Run], list[str]] = defaultdict(list)
 
     def hear(self, chunk: Chunk) -> None:
         self._heard["/".join(chunk.path), chunk.role, current_run()].append(str(chunk))
@@ -41,6 +42,10 @@ class Witness(Handler):
     def heard(self) -> list[tuple[str, str]]:
         """Each speaker's name, and all that it said."""
         return [(f"{path} ({role})", "".join(chunks)) for (path, role, _), chunks in self._heard.items()]
+
+    def interrupted(self) -> set[str]:
+        """The speakers that were stopped, as one is when a later node has read enough."""
+        return {f"{path} ({role})" for path, role, run in self._heard if run.outcome == "cancelled"}
 
     def _story(self, info: RunInfo) -> Story:
         if "story" not in info.state:

@@ -177,3 +177,29 @@ async def test_the_wire_suite_ignores_and_restores_the_users_settings(monkeypatc
 async def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ConfigurationError, match=message):
         await run_suites(**arguments)
+
+
+def arms_of_different_lengths(model):
+    graph = Graph().add_node("long", Pipe(model)).add_node("short", Pipe(model.saying("Brief.")))
+    for name in ("long", "short"):
+        graph.add_edge(START, name).add_edge(name, END)
+    return graph.compile()
+
+
+def reads_only_the_start(model):
+    async def head(chunks):
+        room = 20
+        async for chunk in chunks:
+            yield chunk[:room]
+            if (room := room - len(chunk)) <= 0:
+                return
+
+    return Pipeline(Pipe(model), node(transform=head))
+
+
+@pytest.mark.parametrize(
+    ("factory", "scenario"),
+    [(arms_of_different_lengths, "OpenAI Chat"), (reads_only_the_start, "as a handler")],
+)
+async def test_a_subject_whose_inner_calls_vary_with_the_schedule_passes(factory, scenario):
+    assert await check(factory, only=scenario)

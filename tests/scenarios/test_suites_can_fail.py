@@ -56,9 +56,22 @@ def wraps_its_errors(model):
     return node(invoke=wrapper)
 
 
+def keeps_its_lock(model):
+    lock = trio.Semaphore(1)
+
+    async def careless(prompt):
+        await lock.acquire()
+        answer = await Pipe(model).invoke(prompt)
+        lock.release()
+        return answer
+
+    return node(invoke=careless)
+
+
 @pytest.mark.parametrize(
     ("factory", "scenario", "explanation"),
     [
+        (keeps_its_lock, "called again", "the next call did not end: deadlock.*careless"),
         (
             faulty.swallows_cancellation,
             "cancelled at each step",
