@@ -193,9 +193,12 @@ async def test_an_identity_that_never_acknowledges_fills_only_its_share(on_log):
     limits = {"total_replay_bytes": 100_000, "replay_bytes_per_identity": 50_000}
     server = await on_log({"big": lambda _: "x" * 30_000}, limits, authenticate=lambda given: given.token)
     async with connect(server, "ann") as ann:
-        for run, code in enumerate([None, None, "overloaded", "overloaded"]):
-            await ann.start("big", run=str(run), window=8)
-            assert await ann.code() == code
+        await ann.start("big", run="ends", window=8)
+        assert await ann.code() is None
+        await ann.start("big", run="waits", window=8)
+        await ann.items(1)
+        await ann.start("big", run="refused", window=8)
+        assert await ann.code() == "overloaded"
     assert len(await Remote(server.url, "big", token="bob").invoke("hi")) == 30_000
 
 

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import base64
+import dataclasses
 import hashlib
 import hmac
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
+from enum import Enum
 from inspect import isawaitable
 from ipaddress import ip_address
 from typing import Any, TypeAlias
+from uuid import UUID
 
+import attrs
 from attrs import field, frozen
 
 from ..errors import ConfigurationError
@@ -33,6 +37,29 @@ class Credentials:
 Authenticate: TypeAlias = Callable[[Credentials], Any]
 
 
+def _spell(value: Any) -> str:
+    """Text that is the same in every process, and tells values apart by class as well as by content."""
+    kind = type(value)
+    if value is None or kind in (str, int, float, bool):
+        return json.dumps(value)
+    if isinstance(value, Enum):
+        parts = [_spell(value.value)]
+    elif attrs.has(kind):
+        parts = [_spell(getattr(value, one.name)) for one in attrs.fields(kind)]
+    elif dataclasses.is_dataclass(kind):
+        parts = [_spell(getattr(value, one.name)) for one in dataclasses.fields(kind)]
+    elif isinstance(value, Mapping) or hasattr(kind, "model_dump"):
+        parts = sorted(map(_spell, dict(value).items()))
+    elif isinstance(value, Set):
+        parts = sorted(map(_spell, value))
+    elif isinstance(value, list | tuple):
+        parts = list(map(_spell, value))
+    else:
+        # With no fallback to repr, which could give two identities the same text.
+        parts = [json.dumps(str(value) if isinstance(value, UUID) else to_data(value), sort_keys=True)]
+    return f"{kind.__module__}.{kind.__qualname__}({','.join(parts)})"
+
+
 @frozen
 class Identity:
     value: Any = field(repr=False)
@@ -40,9 +67,7 @@ class Identity:
 
     @classmethod
     def of(cls, value: Any) -> Identity:
-        # With no fallback to repr, which could give two identities the same text.
-        text = json.dumps(to_data(value), sort_keys=True)
-        return cls(value, hashlib.sha256(text.encode()).hexdigest()[:32])
+        return cls(value, hashlib.sha256(_spell(value).encode()).hexdigest()[:32])
 
     def key(self, run: str) -> str:
         """Each identity has its own ids, so another's run is simply unknown to it."""
