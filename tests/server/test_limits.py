@@ -8,11 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from trio_websocket import ConnectionClosed
 
-from hosepipe import ConfigurationError
-from hosepipe.server import ServerLimits
+from hosepipe import ConfigurationError, Pipe, node
+from hosepipe.server import Remote, ServerLimits
 from hosepipe.server.failures import Refusal
 from hosepipe.server.protocol import ClientMessage, parse
+from hosepipe.testing import Scripted
 from tests.server.wire import UPGRADE, Source, connect, http, until
+from tests.support import pass_through
 
 
 def start(**fields):
@@ -162,3 +164,39 @@ async def test_pings_keep_a_live_client_and_drop_a_silent_one(launch):
 def test_a_limit_is_a_number_above_zero(setting):
     with pytest.raises(ConfigurationError, match=next(iter(setting))):
         ServerLimits(**setting)
+
+
+@pytest.mark.parametrize("target", ["pipe", "hoarder"])
+async def test_streamed_input_counts_against_the_total(on_log, target):
+    async def hoard(chunks):
+        yield await chunks.concat()
+
+    targets = {"pipe": Pipe(Scripted("a")), "hoarder": node(transform=hoard)}
+    server = await on_log(targets, {"total_replay_bytes": 100_000})
+    async with connect(server) as wire:
+        await wire.send("start", target=target)
+        for seq in range(1, 6):
+            await wire.send("input", seq=seq, data=["x" * 30_000])
+        assert await wire.code() == "overloaded"
+    assert server.replay_bytes < 5000
+
+
+async def test_a_whole_input_counts_until_its_run_ends(launch):
+    async with connect(
+        await launch({"s": Source(1, then_hang=True).node}, {"total_replay_bytes": 50_000})
+    ) as wire:
+        await wire.start("s", "x" * 50_000)
+        await wire.items(1)
+        await wire.start("s", run="second")
+        assert await wire.code() == "overloaded"
+        await wire.send("cancel")
+        await wire.finish(after=1)
+        await wire.start("s", run="second")
+        await wire.items(1)
+
+
+async def test_input_that_has_passed_through_stops_counting(launch):
+    server = await launch({"echo": node(transform=pass_through)}, {"total_replay_bytes": 500_000})
+    items = ["x" * 1000] * 2000
+    async with Remote(server.url, "echo", window=8).transform(items) as reader:
+        assert await reader.concat() == "".join(items)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -9,13 +10,20 @@ from ..errors import ConfigurationError
 from ..events import Message, as_messages, from_data
 from ..streams import Channel, Derived
 from .failures import Refusal
-from .frames import Fields
+from .frames import Fields, dumps
 from .limits import Permission
 from .protocol import INPUT_WINDOW, levels
+from .replay import ITEM_BYTES, Replay
 
 
 def _is_turn(value: Any) -> bool:
     return isinstance(value, dict) and "role" in value and ("content" in value or "parts" in value)
+
+
+def weigh(value: Any) -> int:
+    """Roughly what holding a JSON value costs."""
+    members = sum(len(one) for level in levels(value) for one in level)
+    return len(value if isinstance(value, str) else dumps(value)) + ITEM_BYTES * (1 + members)
 
 
 def admit(value: Any, allow: Collection[Permission]) -> Any:
@@ -39,12 +47,24 @@ def admit(value: Any, allow: Collection[Permission]) -> Any:
 
 
 class StreamedInput(Derived[Any]):
-    """The reader that a run takes its input from. Reading it gives the client more credit."""
+    """The reader that a run takes its input from. Reading it gives the client more credit.
 
-    def __init__(self, allow: Collection[Permission], announce: Callable[[Fields], None]) -> None:
+    An item counts against the server's bytes for as long as the run may hold it. That is to the end, unless
+    the target `transforms`: then it is until the run has read it and given some output since.
+    """
+
+    def __init__(
+        self,
+        admit: Callable[[Any], Any],
+        announce: Callable[[Fields], None],
+        replay: Replay,
+        transforms: bool,
+    ) -> None:
         self._queue: Channel[Any] = Channel(capacity=INPUT_WINDOW, name="the client's input")
         super().__init__(self._queue)
-        self._allow, self._announce = allow, announce
+        self._admit, self._announce, self._replay, self._transforms = admit, announce, replay, transforms
+        self._unread_sizes: deque[int] = deque()
+        self._held_bytes = self._read_bytes = self._output_seen = 0
         self._received = self._taken = 0
         self._grant()
 
@@ -57,18 +77,31 @@ class StreamedInput(Derived[Any]):
         for item in items[self._received + 1 - seq :]:
             if self._queue.ended and not self._queue.closed:
                 raise Refusal("bad_request", "input came after end_input")
-            self._queue.put(admit(item, self._allow))
+            size = weigh(item)
+            if not self._replay.may_hold(self._held_bytes + size):
+                raise Refusal("overloaded", "the server has no room for more input")
+            self._queue.put(self._admit(item))
+            self._unread_sizes.append(size)
+            self._hold(size)
             self._received += 1
 
     def end(self) -> None:
         self._queue.end()
 
     async def __anext__(self) -> Any:
+        if self._transforms and self._replay.count > self._output_seen:
+            self._hold(-self._read_bytes)
+            self._read_bytes, self._output_seen = 0, self._replay.count
         item = await self._queue.__anext__()
+        self._read_bytes += self._unread_sizes.popleft()
         self._taken += 1
         if self._credit - self._taken <= INPUT_WINDOW // 2 and not self._queue.ended:
             self._grant()
         return item
+
+    def _hold(self, more: int) -> None:
+        self._held_bytes += more
+        self._replay.hold(self._held_bytes)
 
     def _grant(self) -> None:
         self._credit = self._taken + INPUT_WINDOW

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection, Iterable
+from functools import partial
 from math import inf
-from typing import Any
+from typing import Any, cast
 
 import trio
 
-from ..runs import STREAMS_IN, Handler, Options, Runnable
+from ..runs import STREAMS_IN, Handler, Mode, Options, Runnable
 from ..streams import actors, drive
 from .failures import Refusal, refusal_for
 from .frames import CANCELLED, END, Fields, failure
-from .inputs import StreamedInput
+from .inputs import StreamedInput, admit
 from .limits import Permission
 from .logs import Entry
 from .protocol import Start
@@ -37,11 +38,16 @@ class Job:
         self._stopped_as: Fields | None = None
         self._input: StreamedInput | None = None
 
-    def open(self, entry: Entry, start: Start) -> None:
+    def open(self, entry: Entry, start: Start, target: Runnable[Any, Any], input_bytes: int) -> None:
         self._entry = entry
         self._replay = Replay(entry, self._allowance, lambda: self._scope.cancel())
         if start.mode in STREAMS_IN:
-            self._input = StreamedInput(self._allow, entry.note)
+            transforms = target.real_mode(cast(Mode, start.mode)) == "transform"
+            self._input = StreamedInput(
+                partial(admit, allow=self._allow), entry.note, self._replay, transforms
+            )
+        else:
+            self._replay.hold(input_bytes)
 
     async def run(
         self, target: Runnable[Any, Any], start: Start, identity: Any, handlers: Iterable[Handler]

@@ -16,7 +16,7 @@ from ..runs import STREAMS_IN, Handler, Runnable
 from .access import Identity
 from .failures import Refusal
 from .frames import failure
-from .inputs import admit
+from .inputs import admit, weigh
 from .job import Job
 from .limits import Permission, ServerLimits
 from .logs import RunLog
@@ -45,7 +45,7 @@ class Jobs:
         self._shares: WeakValueDictionary[str, Allowance] = WeakValueDictionary()
         self._idle = trio.lowlevel.ParkingLot()
 
-    def check(self, start: Start) -> Start:
+    def _check(self, start: Start) -> Start:
         """The request as it is to be run, if the owner allows it."""
         if start.target not in self.targets:
             raise Refusal("unknown_target")
@@ -56,6 +56,7 @@ class Jobs:
 
     async def start(self, start: Start, identity: Identity) -> None:
         """Start the run, unless it exists."""
+        input_bytes, start = weigh(start.input), self._check(start)
         key, allowance = identity.key(start.run), self.allowance
         if self._has_shares:
             allowance = self._shares.setdefault(identity.digest, Allowance(self.limits, allowance))
@@ -74,7 +75,7 @@ class Jobs:
             if entry is None:
                 self._release(job, identity)
         if entry is not None:
-            job.open(entry, start)
+            job.open(entry, start, self.targets[start.target], input_bytes)
             self.running.add(job)
             self._nursery.start_soon(self._keep, job, [start], identity, name=f"hosepipe run {start.run}")
 

@@ -25,7 +25,7 @@ from .logs import Entry
 AHEAD_ITEMS = 256
 _AHEAD_BYTES = 2**20
 #: What keeping an item, and a run, costs beyond the text.
-_ITEM_BYTES = 64
+ITEM_BYTES = 64
 _RUN_BYTES = 4096
 #: A run settles its account with the server at least this often.
 _STEP_BYTES = 16 * 1024
@@ -74,6 +74,7 @@ class Replay:
         self._totals = array("Q", [0])
         self._writers = ParkingLot()
         self._forgotten = False
+        self._input_bytes = 0
         self._settle()
 
     @property
@@ -86,7 +87,7 @@ class Replay:
     def put(self, item: object) -> bool:
         text = encode_basestring_ascii(item) if type(item) is str else encode(item)
         self._append(text)
-        self._bytes = total = self._bytes + len(text) + _ITEM_BYTES
+        self._bytes = total = self._bytes + len(text) + ITEM_BYTES
         self._totals.append(total)
         self._turn = turn = self._turn - 1
         return turn <= 0 or total >= self._settle_at
@@ -115,8 +116,16 @@ class Replay:
         if self._writers:
             self._writers.unpark_all()
 
+    def hold(self, size: int) -> None:
+        """Count `size` bytes of the run's input, in place of the last figure."""
+        self._input_bytes = size
+        self._charge_kept()
+
+    def may_hold(self, size: int) -> bool:
+        return size <= _STEP_BYTES or self._allowance.has_room()
+
     def end(self) -> None:
-        self.ended = True
+        self.ended, self._input_bytes = True, 0
         self._settle()
         self.progress(self.sent, self.acked)
         self._allowance.has_room()
@@ -129,7 +138,7 @@ class Replay:
             self.forget()
         else:
             self._trim(self.acked)
-            self._charge(_RUN_BYTES + self.bytes_after(0))
+            self._charge_kept()
 
     def forget(self) -> None:
         if not self._forgotten:
@@ -145,7 +154,7 @@ class Replay:
             # Dropping an eighth at a time keeps the cost of moving the rest small.
             keep_from = bisect_left(self._totals, self._bytes - self._limit * 7 // 8)
             self._trim(min(self._dropped + keep_from, self.acked))
-        self._charge(_RUN_BYTES + self.bytes_after(0))
+        self._charge_kept()
         self._turn, self._settle_at = TURN, self._bytes + min(_STEP_BYTES, self._limit // 8)
 
     def _trim(self, seq: int) -> None:
@@ -153,6 +162,9 @@ class Replay:
             del self._totals[: seq - self._dropped]
             self._dropped = seq
             self._entry.trim(seq)
+
+    def _charge_kept(self) -> None:
+        self._charge(_RUN_BYTES + self._input_bytes + self.bytes_after(0))
 
     def _charge(self, size: int) -> None:
         for level in self._levels:

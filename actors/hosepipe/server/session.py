@@ -104,7 +104,7 @@ class Session:
                 pass
             case Start():
                 if delivery is None:
-                    await jobs.start(jobs.check(message), self._identity)
+                    await jobs.start(message, self._identity)
                     await self._follow(run, 0, 0, message.window)
             case Cancel():
                 if delivery is None:
