@@ -237,3 +237,27 @@ async def test_drain_lets_runs_finish_and_fails_the_rest(on_log):
         assert (last["code"], last["retryable"], last["seq"]) == ("shutting_down", True, 1)
         await until(lambda: two.websocket.closed)
         assert two.websocket.closed.code == 1001
+
+
+@pytest.mark.parametrize(("tail", "ending"), [([], "end"), ([ValueError("x")], "error")])
+async def test_cancel_after_the_end_gives_the_rest_and_the_true_ending(on_log, tail, ending):
+    server = await on_log({"chat": Pipe(Scripted(["a", "b", "c", *tail]))})
+    async with connect(server) as wire:
+        await wire.start("chat", window=1)
+        await wire.items(1)
+        await until(lambda: not server.runs)
+        await wire.send("cancel")
+        items, last = await wire.finish(after=1)
+        assert (items, last["type"], last["seq"]) == (["b", "c"], ending, 3)
+
+
+@pytest.mark.parametrize("target", ["s", "nope"])
+async def test_nothing_names_a_run_after_its_last_frame(on_log, target):
+    async with connect(await on_log({"s": Source(1).node})) as wire:
+        await wire.start(target)
+        await wire.finish()
+        await wire.send("cancel")
+        await wire.send("cancel")
+        await wire.send("ack", seq="1")
+        assert (await wire.receive())["run"] is None
+        await wire.assert_quiet()

@@ -122,7 +122,7 @@ class Exchange(Derived[Any]):
 
     def _apply(self, fields: dict[str, Any]) -> None:
         match fields["type"]:
-            case "chunks":
+            case "chunks" if not self._stopping:
                 self._add(fields["seq"], fields["data"])
             case "credit":
                 self._credit = max(self._credit, fields["seq"])

@@ -60,6 +60,8 @@ class Refusal(Exception):
         self.code = code
         self.retryable = usually_retryable if retryable is None else retryable
         self.run: str | None = None
+        #: The faulty message's type, if it could be read.
+        self.about: object = None
 
 
 def refusal_for(error: Exception, *, with_text: bool) -> Refusal:

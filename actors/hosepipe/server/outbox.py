@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from typing import Literal, TypeAlias
 
 from trio.lowlevel import ParkingLot
 
@@ -13,6 +14,9 @@ _NO_WINDOW = 2**62
 #: A client that sends and never reads is made to wait after this many replies.
 _MAX_REPLIES = 256
 _ENDED_KEPT = 1024
+
+#: The run itself is over; only this connection's part in it is; or a `start` or a `cancel` of it was refused.
+Parting: TypeAlias = Literal["over", "left", "refused"]
 
 
 class Delivery:
@@ -40,6 +44,10 @@ class Delivery:
         cursor, tape = self.cursor, self.cursor.tape
         sent = cursor.position
         room = self._acked + self._window - sent if self._window else _NO_WINDOW
+        # A client that has cancelled owes no more acks. If the run ended first, all of it comes before that ending.
+        ended_as = tape.ending["type"] if self.stopping and tape.ending else None
+        if ended_as in ("end", "error"):
+            room = _NO_WINDOW
         if self.reads and cursor.failure is None:
             for kind, fields in tape.notes.items():
                 if self._noted.get(kind) is not fields:
@@ -57,13 +65,13 @@ class Delivery:
             total = tape.ending.get("seq", tape.total)
             if sent == total or not self.reads:
                 return self._last(tape.ending, total)
-            if self.stopping and room <= 0:
-                return self._last(CANCELLED, sent)  # A client that has cancelled owes no more acks.
+            if ended_as == "cancelled" and room <= 0:
+                return self._last(CANCELLED, sent)
         tape.waiting[cursor] = self.wake
         return None
 
     def _last(self, ending: Fields, seq: int) -> str:
-        self._outbox.finish(self.run, over=self.cursor.failure is None)
+        self._outbox.finish(self.run, "over" if self.cursor.failure is None else "left")
         return frame(self.run, ending, seq=seq)
 
     def close(self) -> None:
@@ -75,8 +83,7 @@ class Outbox:
     def __init__(self) -> None:
         self.deliveries: dict[str, Delivery] = {}
         #: The latest runs whose last frame has been sent, so that a late message brings no second one.
-        #: True if the run itself is over, and False if only this connection's part in it is.
-        self.ended: dict[str, bool] = {}
+        self.ended: dict[str, Parting] = {}
         self.idle = ParkingLot()
         self._ready: deque[Delivery] = deque()
         self._replies: deque[str] = deque()
@@ -92,9 +99,9 @@ class Outbox:
         if delivery := self.deliveries.pop(run, None):
             delivery.close()
 
-    def finish(self, run: str, *, over: bool) -> None:
+    def finish(self, run: str, parting: Parting) -> None:
         self.withdraw(run)
-        self.ended[run] = over
+        self.ended[run] = parting
         if len(self.ended) > _ENDED_KEPT:
             del self.ended[next(iter(self.ended))]
 

@@ -97,7 +97,7 @@ def parse(frame: str | bytes, limits: ServerLimits = _DEFAULT_LIMITS) -> ClientM
     try:
         return _message(fields, run)
     except Refusal as refusal:
-        refusal.run = run
+        refusal.run, refusal.about = run, fields.get("type")
         raise
 
 

@@ -21,6 +21,7 @@ from .outbox import Outbox
 from .protocol import Ack, Cancel, ClientMessage, EndInput, Hello, Input, Resume, Start, parse
 
 _GOING_AWAY = 1001
+_FOLLOW_UPS = ("ack", "input", "end_input", "cancel")
 
 
 class Session:
@@ -73,14 +74,25 @@ class Session:
                 message = parse(text, self._jobs.limits)
                 await self._handle(message)
             except Refusal as refusal:
-                run = getattr(message, "run", refusal.run)
-                # An error that names a run ends it for the client, so one that is being delivered is not named.
-                run = None if run in self._outbox.deliveries else run
-                if run is not None and run not in self._outbox.ended:
-                    self._outbox.finish(run, over=False)
-                seq = message.after if isinstance(message, Resume) else 0
-                await self._outbox.reply(frame(run, failure(refusal), seq=seq))
+                await self._refuse(message, refusal)
             del text, message
+
+    async def _refuse(self, message: ClientMessage | None, refusal: Refusal) -> None:
+        """An error that names a run is its last frame, so only a fresh request for the run gets a second."""
+        outbox, run = self._outbox, getattr(message, "run", refusal.run)
+        parting = outbox.ended.get(run or "")
+        if isinstance(message, Cancel) and parting == "refused" and refusal.code == "unknown_run":
+            return
+        if message is None:
+            has_had_last = parting == "over" or (parting is not None and refusal.about in _FOLLOW_UPS)
+        else:
+            has_had_last = isinstance(message, Cancel) and parting == "refused"
+        if has_had_last or run in outbox.deliveries:
+            run = None
+        if run is not None and parting != "over":
+            outbox.finish(run, "left" if isinstance(message, Resume) else "refused")
+        seq = message.after if isinstance(message, Resume) else 0
+        await outbox.reply(frame(run, failure(refusal), seq=seq))
 
     async def _handle(self, message: ClientMessage) -> None:
         jobs, outbox = self._jobs, self._outbox
@@ -98,7 +110,7 @@ class Session:
                     await jobs.log.acknowledge(self._identity.key(run), message.seq)
             case Resume():
                 await self._follow(run, message.after, message.ack, message.window)
-            case Start() | Cancel() if outbox.ended.get(run):
+            case Start() | Cancel() if outbox.ended.get(run) == "over":
                 pass
             case Input() | EndInput() if run in outbox.ended:
                 pass
