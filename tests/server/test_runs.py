@@ -1,13 +1,14 @@
 """Starting, windows, input and stopping, on both run logs."""
 
 import json
+import sys
 
 import pytest
 import trio
 
 from hosepipe import GuardRejected, Pipe, ProviderError, StreamTruncated, current_run, node
 from hosepipe.testing import Scripted
-from tests.server.wire import Source, connect, settled, until
+from tests.server.wire import UPGRADE, Source, connect, http, settled, until
 from tests.support import pass_through
 
 
@@ -261,3 +262,22 @@ async def test_nothing_names_a_run_after_its_last_frame(on_log, target):
         await wire.send("ack", seq="1")
         assert (await wire.receive())["run"] is None
         await wire.assert_quiet()
+
+
+@pytest.mark.parametrize(
+    "error", [SystemExit(2), BaseException(), BaseExceptionGroup("", [SystemExit(), OSError()])]
+)
+async def test_a_target_that_exits_fails_its_run_alone(launch, error):
+    def leave(_):
+        raise error
+
+    async with connect(await launch({"leave": leave})) as wire:
+        await wire.start("leave")
+        assert await wire.code() == "internal"
+        await wire.assert_quiet()
+
+
+async def test_an_authenticate_that_exits_fails_its_handshake_alone(launch):
+    server = await launch({"s": Source(1).node}, authenticate=lambda _: sys.exit(2))
+    assert (await http(server, "/ws", **UPGRADE))[0] == 500
+    assert (await http(server, "/health"))[0] == 200

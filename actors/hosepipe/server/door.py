@@ -11,6 +11,7 @@ from trio_websocket import wrap_server_stream
 
 from ..streams import actors
 from .access import Access, Identity, offered_protocols
+from .failures import is_failure
 from .http import Request, Response, Rewound, linger, page_file, read_request
 from .job import logger
 from .jobs import Jobs
@@ -70,7 +71,9 @@ class Door:
             return Response(403, "This Origin is not allowed. The server's owner can add it to `origins`.\n")
         try:
             identity = await self._access.identify(headers)
-        except Exception as error:
+        except BaseException as error:
+            if not is_failure(error):
+                raise
             # The exception's own text may quote the token.
             where = "".join(traceback.format_tb(error.__traceback__))
             logger.error(

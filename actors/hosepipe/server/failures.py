@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import cache
 
+from trio import Cancelled
+
 from ..errors import (
     BudgetExceeded,
     GuardRejected,
@@ -64,7 +66,13 @@ class Refusal(Exception):
         self.about: object = None
 
 
-def refusal_for(error: Exception, *, with_text: bool) -> Refusal:
+def is_failure(error: BaseException) -> bool:
+    """Whether it is a fault of the code that raised it, as `sys.exit` is, and not a request to stop."""
+    group = BaseExceptionGroup("", [error])
+    return group.subgroup(KeyboardInterrupt) is None and group.split(Cancelled)[1] is not None
+
+
+def refusal_for(error: BaseException, *, with_text: bool) -> Refusal:
     """What a client is told of a run's failure: its kind, and its text only if the owner allows that."""
     code = next((code for code, kind in _ENGINE_ERRORS.items() if isinstance(error, kind)), "internal")
     retryable = isinstance(error, ProviderError | RemoteError) and bool(error.retryable)

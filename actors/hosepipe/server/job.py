@@ -12,7 +12,7 @@ import trio
 
 from ..runs import STREAMS_IN, Handler, Mode, Options, Runnable
 from ..streams import actors, drive
-from .failures import Refusal, refusal_for
+from .failures import Refusal, is_failure, refusal_for
 from .frames import CANCELLED, END, Fields, failure
 from .inputs import StreamedInput, admit
 from .limits import Permission
@@ -64,7 +64,9 @@ class Job:
                     await self._call(target, start, options)
                     is_empty = not self._replay.count and isinstance(target.empty, str)
                     ending = {**END, "empty": target.empty} if is_empty else END
-        except Exception as error:
+        except BaseException as error:
+            if not is_failure(error):
+                raise
             logger.error("run %s of %r failed", start.run, start.target, exc_info=error)
             ending = failure(refusal_for(error, with_text="errors" in self._allow))
         if tree:
