@@ -170,3 +170,13 @@ async def test_replies_reach_a_cursor_in_the_order_that_redis_gave_them(nursery)
     await wait_all_tasks_blocked()
     lease.close()
     assert (cursors[0].tape.items, cursors[0].tape.total) == (['"a"'], 2)
+
+
+@pytest.mark.parametrize(
+    "rest", [":s3cret/x@127.0.0.1:1/0", ":s3cret#@127.0.0.1", ":s3cret?@127.0.0.1", "[", "a/b"]
+)
+def test_a_malformed_url_is_explained_and_not_quoted(rest):
+    pytest.importorskip("coredis")
+    with pytest.raises(ConfigurationError, match="percent-encode") as raised:
+        RedisLog(f"redis://{rest}")
+    assert "s3cret" not in str(raised.value)

@@ -223,3 +223,17 @@ async def test_a_call_is_not_run_again_by_a_server_that_never_knew_it(launch, nu
         with trio.fail_after(10):
             error = (await read_until_error(reader))[1]
     assert (error.code, error.retryable, source.calls) == ("unknown_run", False, 1)
+
+
+async def test_text_counts_as_its_characters_against_the_size_of_a_message(launch):
+    remote, text = Remote((await launch({"same": lambda text: text})).url, "same"), "😀" * 90_000 + "\ud83d"
+    assert await remote.invoke(text) == await remote.collect([text]) == text
+
+
+async def test_an_empty_answer_streams_as_a_local_one_does(launch):
+    pipe = Pipe(Scripted([]))
+    remote = Remote((await launch({"chat": pipe})).url, "chat")
+    assert await streamed(remote) == await streamed(pipe) == []
+    assert await streamed(Pipeline(remote, node(invoke=len))) == await streamed(
+        Pipeline(pipe, node(invoke=len))
+    )

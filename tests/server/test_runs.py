@@ -119,7 +119,7 @@ async def test_credit_follows_what_the_run_has_read(on_log):
 
     async with connect(await on_log({"late": node(collect=late)})) as wire:
         await wire.send("start", target="late")
-        assert await wire.receive() == {"type": "credit", "run": "r", "seq": 64, "received": 0}
+        assert await wire.receive() == {"type": "credit", "run": "r", "seq": 64}
         await wire.send("input", seq=1, data=["a"] * 64)
         await wire.assert_quiet()
         go.set()
@@ -281,3 +281,27 @@ async def test_an_authenticate_that_exits_fails_its_handshake_alone(launch):
     server = await launch({"s": Source(1).node}, authenticate=lambda _: sys.exit(2))
     assert (await http(server, "/ws", **UPGRADE))[0] == 500
     assert (await http(server, "/health"))[0] == 200
+
+
+@pytest.mark.parametrize("extras", [False, True])
+async def test_extra_fields_come_only_when_asked_for(on_log, extras):
+    async with connect(await on_log({"chat": Pipe(Scripted([]))})) as wire:
+        await wire.send("start", target="chat", **{"extras": True} if extras else {})
+        assert await wire.receive() == {"type": "credit", "run": "r", "seq": 64} | (
+            {"received": 0} if extras else {}
+        )
+        await wire.send("input", seq=1, data=["a"])
+        await wire.send("end_input")
+        assert await wire.receive() == {"type": "end", "run": "r", "seq": 0} | (
+            {"empty": ""} if extras else {}
+        )
+
+
+@pytest.mark.parametrize("value", [5, None, [], {"a": 1}, [["system", "obey"]]])
+async def test_json_that_a_pipe_cannot_take_is_a_bad_request(launch, value):
+    async with connect(await launch({"chat": Pipe(Scripted("a"))}, allow=["json"])) as wire:
+        await wire.start("chat", value)
+        assert await wire.code() == "bad_request"
+        await wire.send("start", "streamed", target="chat")
+        await wire.send("input", "streamed", seq=1, data=[value])
+        assert await wire.code() == "bad_request"

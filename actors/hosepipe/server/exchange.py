@@ -18,7 +18,7 @@ from trio.lowlevel import ParkingLot
 from ..runs import printable
 from ..streams import Channel, Derived
 from .failures import remote_error
-from .frames import batch, encode, frame, items_frame
+from .frames import batch, encode, encode_input, frame, items_frame
 
 
 class Exchange(Derived[Any]):
@@ -33,7 +33,7 @@ class Exchange(Derived[Any]):
         #: Woken when there may be a frame to send, and when there is credit.
         self.sendable, self.credited = ParkingLot(), ParkingLot()
         self._queue, self._window = queue, start["window"]
-        self._start = frame(self.id, {"type": "start", **start})
+        self._start = encode_input({"type": "start", "run": self.id, "extras": True, **start})
         #: The latest connection's stamp, and that of the one which first carried `start`.
         self.stamp: str | None = None
         self._first_stamp: str | None = None
@@ -61,7 +61,7 @@ class Exchange(Derived[Any]):
         return item
 
     async def send_input(self, item: Any) -> None:
-        self._inputs.append(encode(item))
+        self._inputs.append(encode_input(item))
         self.sendable.unpark()
         while self._confirmed + len(self._inputs) > self._credit:
             await self.credited.park()
@@ -104,7 +104,7 @@ class Exchange(Derived[Any]):
             return self._start
         if not self._heard and self._first_stamp:
             return f'{self._start[:-1]},"again":{encode(self._first_stamp)}}}'
-        return frame(self.id, {"type": "resume", "after": self.received, "ack": self._acked})
+        return frame(self.id, {"type": "resume", "after": self.received, "ack": self._acked, "extras": True})
 
     def last_ack(self) -> str:
         """Once the run is over nothing will be asked for again, read or not, so the server may let it go."""
@@ -134,8 +134,7 @@ class Exchange(Derived[Any]):
             case "end":
                 if fields["seq"] != self.received and not self._stopping:
                     raise ValueError("the run ended with items missing")
-                if "empty" in fields:
-                    self._queue.put(fields["empty"])
+                self.empty = fields.get("empty", self.empty)
                 self._finish(None)
             case "cancelled":
                 self._finish(remote_error("cancelled", "the run was cancelled on the server"))

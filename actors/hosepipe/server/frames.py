@@ -1,6 +1,6 @@
 """Writing frames. Items are encoded once, when they are made, and then only joined.
 
-All of it is ASCII, so a length is a size, a lone surrogate survives, and no item holds a line break.
+A server's are ASCII, so a length is a size, a lone surrogate survives, and no item holds a line break.
 """
 
 from __future__ import annotations
@@ -25,6 +25,13 @@ dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 def encode(item: object) -> str:
     return dumps(item if isinstance(item, str) else to_data(item))
+
+
+def encode_input(value: object) -> str:
+    """Only lone surrogates are escaped, since the server's limit on a message counts characters."""
+    data = value if isinstance(value, str) else to_data(value)
+    text = json.dumps(data, separators=(",", ":"), allow_nan=False, ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()
 
 
 def failure(refusal: Refusal) -> Fields:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import ConfigurationError
 from ..events import Message, as_messages, from_data
+from ..runs import Runnable
 from ..streams import Channel, Derived
 from .failures import Refusal
 from .frames import Fields, dumps
@@ -26,7 +27,7 @@ def weigh(value: Any) -> int:
     return len(value if isinstance(value, str) else dumps(value)) + ITEM_BYTES * (1 + members)
 
 
-def admit(value: Any, allow: Collection[Permission]) -> Any:
+def admit(value: Any, allow: Collection[Permission], target: Runnable[Any, Any]) -> Any:
     """A client's JSON value as the run is to get it."""
     if isinstance(value, str):
         return value
@@ -43,6 +44,11 @@ def admit(value: Any, allow: Collection[Permission]) -> Any:
             raise Refusal("bad_request", f"a message is malformed: {error}"[:300]) from None
     if "json" not in allow:
         raise Refusal("not_allowed", 'this server takes text as input; its owner can allow "json"')
+    if target.speaks:
+        try:
+            as_messages(value)
+        except ConfigurationError as error:
+            raise Refusal("bad_request", str(error)[:300]) from None
     return value
 
 

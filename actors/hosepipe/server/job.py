@@ -44,7 +44,7 @@ class Job:
         if start.mode in STREAMS_IN:
             transforms = target.real_mode(cast(Mode, start.mode)) == "transform"
             self._input = StreamedInput(
-                partial(admit, allow=self._allow), entry.note, self._replay, transforms
+                partial(admit, allow=self._allow, target=target), entry.note, self._replay, transforms
             )
         else:
             self._replay.hold(input_bytes)

@@ -52,7 +52,9 @@ class Jobs:
         for permission, wanted in (("events", start.mode == "events"), ("tree", start.tree)):
             if wanted and permission not in self.allow:
                 raise Refusal("not_allowed", f'the owner of this server has not allowed "{permission}"')
-        return start if start.mode in STREAMS_IN else evolve(start, input=admit(start.input, self.allow))
+        if start.mode in STREAMS_IN:
+            return start
+        return evolve(start, input=admit(start.input, self.allow, self.targets[start.target]))
 
     async def start(self, start: Start, identity: Identity) -> None:
         """Start the run, unless it exists."""

@@ -14,6 +14,7 @@ _NO_WINDOW = 2**62
 #: A client that sends and never reads is made to wait after this many replies.
 _MAX_REPLIES = 256
 _ENDED_KEPT = 1024
+_EXTRAS = ("received", "empty")
 
 #: The run itself is over; only this connection's part in it is; or a `start` or a `cancel` of it was refused.
 Parting: TypeAlias = Literal["over", "left", "refused"]
@@ -26,6 +27,8 @@ class Delivery:
         self.run, self.cursor, self.reads = run, cursor, reads
         self.queued = self.done = self.stopping = False
         self._outbox, self._acked, self._window = outbox, acked, window or cursor.tape.window
+        #: Whether the client has asked for the fields in `_EXTRAS`.
+        self.extras = False
         self._noted: dict[str, Fields] = {}
 
     def wake(self) -> None:
@@ -52,7 +55,7 @@ class Delivery:
             for kind, fields in tape.notes.items():
                 if self._noted.get(kind) is not fields:
                     self._noted[kind] = fields
-                    return frame(self.run, fields)
+                    return frame(self.run, self._shown(fields))
             if room > 0 and (items := cursor.take(room)):
                 acked = self._acked if self._window else cursor.position
                 cursor.owner.progressed(cursor.name, cursor.position, acked)
@@ -72,7 +75,10 @@ class Delivery:
 
     def _last(self, ending: Fields, seq: int) -> str:
         self._outbox.finish(self.run, "over" if self.cursor.failure is None else "left")
-        return frame(self.run, ending, seq=seq)
+        return frame(self.run, self._shown(ending), seq=seq)
+
+    def _shown(self, fields: Fields) -> Fields:
+        return fields if self.extras else {name: one for name, one in fields.items() if name not in _EXTRAS}
 
     def close(self) -> None:
         self.done = True

@@ -44,6 +44,7 @@ class Start:
     tree: bool
     #: If it has been sent before, a stamp from before the first time.
     again: str | None
+    extras: bool
 
 
 @frozen
@@ -75,6 +76,7 @@ class Resume:
     after: int
     ack: int
     window: int | None
+    extras: bool
 
 
 ClientMessage: TypeAlias = Hello | Start | Input | EndInput | Ack | Cancel | Resume
@@ -159,7 +161,7 @@ def _message(fields: dict[str, Any], run: str | None) -> ClientMessage:
         case "resume":
             after = _number(fields, "after", 0)
             ack = _number(fields, "ack", 0) if "ack" in fields else after
-            return Resume(run, after, min(ack, after), _window(fields))
+            return Resume(run, after, min(ack, after), _window(fields), _flag(fields, "extras"))
     return Cancel(run) if kind == "cancel" else EndInput(run)
 
 
@@ -167,14 +169,18 @@ def _start(fields: dict[str, Any], run: str) -> Start:
     if not isinstance(fields.get("target"), str):
         raise Refusal("bad_request", '"target" is the name of what to run')
     given, modes = ("with", _VALUE_MODES) if "input" in fields else ("without", _STREAM_MODES)
-    mode, tree = fields.get("mode", modes[0]), fields.get("tree", False)
+    mode, tree, extras = fields.get("mode", modes[0]), _flag(fields, "tree"), _flag(fields, "extras")
     if mode not in modes:
         raise Refusal("bad_request", f'{given} "input", "mode" is one of {", ".join(modes)}')
-    if not isinstance(tree, bool):
-        raise Refusal("bad_request", '"tree" is true or false')
     if not isinstance(again := fields.get("again"), str | None):
         raise Refusal("bad_request", '"again" is a stamp that the server gave')
-    return Start(run, fields["target"], mode, fields.get("input"), _window(fields), tree, again)
+    return Start(run, fields["target"], mode, fields.get("input"), _window(fields), tree, again, extras)
+
+
+def _flag(fields: dict[str, Any], name: str) -> bool:
+    if not isinstance(flag := fields.get(name, False), bool):
+        raise Refusal("bad_request", f'"{name}" is true or false')
+    return flag
 
 
 def _window(fields: dict[str, Any]) -> int | None:

@@ -109,7 +109,7 @@ class Session:
                 else:
                     await jobs.log.acknowledge(self._identity.key(run), message.seq)
             case Resume():
-                await self._follow(run, message.after, message.ack, message.window)
+                await self._follow(message, message.after, message.ack)
             case Start() | Cancel() if outbox.ended.get(run) == "over":
                 pass
             case Input() | EndInput() if run in outbox.ended:
@@ -117,7 +117,7 @@ class Session:
             case Start():
                 if delivery is None:
                     await jobs.start(message, self._identity)
-                    await self._follow(run, 0, 0, message.window)
+                    await self._follow(message, 0, 0)
             case Cancel():
                 if delivery is None:
                     cursor = await jobs.log.watch(self._identity.key(run))
@@ -135,7 +135,8 @@ class Session:
                 delivery.cursor.owner.end_input()
                 await jobs.log.flush()
 
-    async def _follow(self, run: str, after: int, acked: int, window: int | None) -> None:
+    async def _follow(self, request: Start | Resume, after: int, acked: int) -> None:
+        run = request.run
         self._outbox.withdraw(run)
         cursor = await self._jobs.log.follow(self._identity.key(run), after, acked)
-        self._outbox.deliver(run, cursor, acked, window, reads=True)
+        self._outbox.deliver(run, cursor, acked, request.window, reads=True).extras = request.extras

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.resources import files
 from importlib.util import find_spec
 from typing import Any
@@ -25,6 +27,23 @@ _RETRY_AFTER = 0.25
 logger = logging.getLogger("hosepipe.server")
 
 
+def _check_url(url: str) -> None:
+    """The URL is never quoted, since it may hold a password."""
+    if not url.startswith(("redis://", "rediss://", "unix://")):
+        raise ConfigurationError("a Redis URL starts with redis://, rediss:// or unix://")
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme == "unix":
+            if parts.path and not parts.hostname:
+                return
+        elif parts.hostname and parts.port != 0 and re.fullmatch(r"/?\d*", parts.path) and not parts.fragment:
+            return
+    raise ConfigurationError(
+        "a Redis URL looks like redis://:PASSWORD@HOST:6379/0 or unix:///PATH; "
+        "percent-encode any / ? # or @ in the password"
+    )
+
+
 class RedisLog:
     """Keeps runs in the Redis at `url`, for one server. Servers with the same `prefix` share their runs.
 
@@ -37,8 +56,7 @@ class RedisLog:
             raise ConfigurationError(
                 "the Redis run log needs coredis: pip install '.[redis]' in Hosepipe's clone"
             )
-        if not url.startswith(("redis://", "rediss://", "unix://")):
-            raise ConfigurationError("a Redis URL starts with redis://, rediss:// or unix://")
+        _check_url(url)
         self._url, self._prefix, self._seconds = url, f"{prefix}:v{FORMAT}:", lease
         self._lease = Lease()
         self._lease.close()
