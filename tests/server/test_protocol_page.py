@@ -35,7 +35,7 @@ async def test_a_token_streamed_input_a_resume_and_a_cancel(launch):
                 for frame in expected:
                     assert json.loads(socket.recv(20)) == {"run": "r", **frame}
 
-    credit = {"type": "credit", "seq": 64, "received": 0}
+    credit = {"type": "credit", "seq": 64}
     await trio.to_thread.run_sync(
         converse,
         ({"type": "start", "target": "echo"}, [credit]),

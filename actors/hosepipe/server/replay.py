@@ -62,7 +62,8 @@ class Allowance:
 class Replay:
     def __init__(self, entry: Entry, allowance: Allowance, on_forget: Callable[[], None]) -> None:
         self.sent = self.acked = 0
-        self.has_reader = self.ended = False
+        # Its first reader is on the way, and on Redis a run could get far ahead in that time.
+        self.has_reader, self.ended = True, False
         #: A client has cancelled the run, and so owes no more acks.
         self.unwanted = False
         self._levels = allowance.levels
