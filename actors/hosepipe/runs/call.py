@@ -160,6 +160,7 @@ class Call:
                     raise
                 if channel is not None:
                     self._ended_by_stop = trio.current_effective_deadline() == -inf
+                    channel.empty = self.run.empty
                     channel.end(self._error)
                 if self.run.parent is not None:
                     await self.run.switchboard.flush(self.run)

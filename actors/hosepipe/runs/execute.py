@@ -42,7 +42,7 @@ async def execute(
             return await _observed(run, mode, source, echo)
         collector: Collector[Any] = Collector(run.limits)
         await _observed(run, mode, source, collector if echo is None else Fanout([collector, echo]))
-        return collector.value(runnable.empty)
+        return collector.value(run.empty)
     except Exception as error:
         _blame(run, error)
         raise
@@ -71,10 +71,8 @@ async def _observed(run: Run, mode: Mode, source: Any, out: Sink[Any] | None) ->
             await runnable.perform(run, mode, source, guarded or out)
             if guarded:
                 await guarded.finish()
-            if not run.meter.count and runnable.empty is not NO_DEFAULT and run.edge != "call":
-                await put_value(
-                    out, runnable.empty, run.limits
-                )  # The next stage needs a value to start from.
+            if not run.meter.count and run.empty is not NO_DEFAULT and run.edge != "call":
+                await put_value(out, run.empty, run.limits)  # The next stage needs a value to start from.
         else:
             value = await runnable.perform(run, mode, source, out if runnable.speaks else None)
             if guards:

@@ -85,6 +85,8 @@ class Run:
         self.call: Run = self if parent is None or edge == "call" else parent.call
         self.started_at = trio.current_time()
         self.meter = Meter()
+        #: The value of an output with no items. A remote target learns it only as it ends.
+        self.empty = runnable.empty
         self.queues: list[Channel[Any]] = []
         #: What handlers may want to know beyond the payload, such as the model or a policy's verdict.
         self.facts: dict[str, Any] = {}

@@ -10,7 +10,7 @@ from attrs import evolve
 from ..errors import ConfigurationError
 from ..events import to_data
 from ..runs import STREAMS_IN, STREAMS_OUT, Mode, Run, Runnable
-from ..streams import NO_DEFAULT, Channel, Reader, actors, check_positive, drive, put_value
+from ..streams import Channel, Reader, actors, check_positive, drive
 from .access import check_token
 from .exchange import Exchange
 from .link import Endpoint, Link
@@ -69,21 +69,11 @@ class Remote(Runnable[Any, Any]):
                 if mode not in STREAMS_OUT:
                     return await exchange.concat()
                 await drive(exchange, out, run.meter)
-                if not exchange.received and exchange.empty is not NO_DEFAULT:
-                    await _pass_on_empty(run, exchange.empty, out)
+                run.empty = exchange.empty
             finally:
                 link.stop()
                 run.repeated_after_reconnect += exchange.repeated
         return None
-
-
-async def _pass_on_empty(run: Run, empty: Any, out: Any) -> None:
-    """As with a local target: a caller's reader has no items but knows their value, and a parent gets one."""
-    output = run.queues[0]
-    if run.edge == "call" and isinstance(output, Channel) and output.name == "the output":
-        output.empty = empty
-    else:
-        await put_value(out, empty, run.limits)
 
 
 async def _send_input(source: Reader[Any], exchange: Exchange) -> None:
