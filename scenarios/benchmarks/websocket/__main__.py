@@ -6,17 +6,20 @@ import asyncio
 import os
 import platform
 import resource
+import shutil
 import sys
 from argparse import ArgumentParser
 from statistics import median
 
-from . import loads
+from . import clients, loads
 
 TARGETS = {"plain": "plain websockets", "node": "Hosepipe, a generator node", "pipe": "Hosepipe, a pipe"}
+if shutil.which("redis-server"):
+    TARGETS["redis"] = "Hosepipe, a node on Redis"
 
 
 def verdict(target: str, met: bool, goal: str, missed: list[str]) -> str:
-    if target == "plain":
+    if target in ("plain", "redis"):  # The goals are for one server process.
         return ""
     if not met:
         missed.append(goal)
@@ -40,8 +43,7 @@ async def burst(rounds: int, missed: list[str]) -> None:
     for target, found in rates.items():
         ratio = median(found) / median(rates["plain"])
         figures = f"{median(found):10,.0f} ({min(found):,.0f} to {max(found):,.0f})  {ratio:.1f}x"
-        # The node does the plain server's job. A pipe also assembles, times and routes each chunk.
-        goal = verdict(target, ratio >= 5, "5x", missed) if target == "node" else ""
+        goal = verdict(target, ratio >= 5, "5x", missed)
         print(f"  {TARGETS[target]:28}{figures}{goal}")
 
 
@@ -63,8 +65,16 @@ async def paced(rounds: int, missed: list[str]) -> None:
         )
 
 
+async def client(rounds: int, _: list[str]) -> None:
+    print("\nThe client's CPU µs a chunk: medians")
+    for title, is_paced in (("a burst", False), ("50 paced streams", True)):
+        found = [[await clients.cost(name, is_paced) for name in clients.CLIENTS] for _ in range(rounds)]
+        for name, costs in zip(clients.CLIENTS, zip(*found, strict=True), strict=True):
+            print(f"  {name + ', ' + title:42}{median(costs):6.2f}")
+
+
 def main() -> int:
-    parts = {"memory": memory, "burst": burst, "paced": paced}
+    parts = {"memory": memory, "burst": burst, "paced": paced, "client": client}
     parser = ArgumentParser(prog="python -m scenarios.benchmarks.websocket", description=__doc__)
     parser.add_argument("--only", choices=list(parts))
     parser.add_argument("--rounds", type=int, default=3)

@@ -8,9 +8,10 @@ import json
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path
+from socket import create_server
 from uuid import uuid4
 
 from websockets.asyncio.client import ClientConnection, connect
@@ -19,22 +20,23 @@ from .servers import WORD
 
 
 class Subject:
-    """A server process. `target` is "node" or "pipe" on Hosepipe's server, or "plain"."""
+    """A server process, with its Redis if it has one. `target` is "node", "pipe", "redis" or "plain"."""
 
-    def __init__(self, target: str, pid: int, port: int) -> None:
-        self.target, self._proc, self._port = target, Path(f"/proc/{pid}"), port
+    def __init__(self, target: str, pids: list[int], port: int) -> None:
+        self.target, self.url = target, f"ws://127.0.0.1:{port}/ws"
+        self._procs = [Path(f"/proc/{pid}") for pid in pids]
         self.sockets: list[ClientConnection] = []
 
     def cpu_seconds(self, column: int = 0) -> float:
         """Time on a core; in column 1, time spent ready to run while other processes had the cores."""
-        return sum(int(one.read_text().split()[column]) for one in self._proc.glob("task/*/schedstat")) / 1e9
+        threads = (one for proc in self._procs for one in proc.glob("task/*/schedstat"))
+        return sum(int(one.read_text().split()[column]) for one in threads) / 1e9
 
     def resident_bytes(self) -> int:
-        return int((self._proc / "status").read_text().split("VmRSS:")[1].split()[0]) * 1024
+        return int((self._procs[0] / "status").read_text().split("VmRSS:")[1].split()[0]) * 1024
 
     async def connect(self) -> ClientConnection:
-        url = f"ws://127.0.0.1:{self._port}/ws"
-        self.sockets.append(await connect(url, compression=None, ping_interval=None, proxy=None))
+        self.sockets.append(await connect(self.url, compression=None, ping_interval=None, proxy=None))
         return self.sockets[-1]
 
     async def start(self, socket: ClientConnection, prompt: str) -> None:
@@ -52,13 +54,31 @@ class Subject:
         assert (frame["type"], frame["seq"], seen) == ("end", count, count), frame
 
 
-@asynccontextmanager
-async def running(target: str) -> AsyncIterator[Subject]:
-    command = [sys.executable, "-m", f"{__package__}.servers", "plain" if target == "plain" else "hosepipe"]
+@contextmanager
+def _redis() -> Iterator[tuple[int, str]]:
+    with create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         assert process.stdout is not None
         try:
-            subject = Subject(target, process.pid, int(process.stdout.readline()))
+            next(line for line in process.stdout if b"Ready to accept" in line)
+            yield process.pid, f"redis://127.0.0.1:{port}/0"
+        finally:
+            process.kill()
+
+
+@asynccontextmanager
+async def running(target: str) -> AsyncIterator[Subject]:
+    command = [sys.executable, "-m", f"{__package__}.servers", "plain" if target == "plain" else "hosepipe"]
+    with (
+        _redis() if target == "redis" else nullcontext() as redis,
+        subprocess.Popen([*command, redis[1]] if redis else command, stdout=subprocess.PIPE) as process,
+    ):
+        assert process.stdout is not None
+        try:
+            pids = [process.pid, redis[0]] if redis else [process.pid]
+            subject = Subject(target, pids, int(process.stdout.readline()))
             async for _ in subject.stream(await subject.connect(), "burst 1000", 1000):
                 pass
             yield subject

@@ -34,12 +34,12 @@ async def chunks(prompt: str, sleep: Callable[[float], Awaitable[object]]) -> As
         await sleep(3600)
 
 
-def hosepipe() -> None:
+def hosepipe(redis_url: str | None = None) -> None:
     import trio
 
     from hosepipe import Pipe, node
     from hosepipe.models import Report, Request
-    from hosepipe.server import serve
+    from hosepipe.server import RedisLog, serve
     from hosepipe.testing import Scripted
 
     class Model(Scripted):
@@ -50,8 +50,10 @@ def hosepipe() -> None:
 
     async def main() -> None:
         targets = {"node": node(stream=partial(chunks, sleep=trio.sleep)), "pipe": Pipe(Model(""))}
+        targets["redis"] = targets["node"]
+        log = RedisLog(redis_url) if redis_url else None
         async with trio.open_nursery() as nursery:
-            server = await nursery.start(partial(serve, targets, port=0))
+            server = await nursery.start(partial(serve, targets, port=0, log=log))
             print(server.port, flush=True)
 
     trio.run(main)
@@ -84,4 +86,4 @@ def plain() -> None:
 
 
 if __name__ == "__main__":
-    {"hosepipe": hosepipe, "plain": plain}[sys.argv[1]]()
+    {"hosepipe": hosepipe, "plain": plain}[sys.argv[1]](*sys.argv[2:])
