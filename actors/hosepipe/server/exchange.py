@@ -20,6 +20,8 @@ from ..streams import Channel, Derived
 from .failures import remote_error
 from .frames import batch, encode, encode_input, frame, items_frame
 
+_ACK_SIZE = 8192
+
 
 class Exchange(Derived[Any]):
     """Reading it gives the run's items. `next_frame` and `accept` are for the connection."""
@@ -41,7 +43,9 @@ class Exchange(Derived[Any]):
         self._unanswered = 0
         self._answer_due = False
         self._heard = self._stopping = self._input_ended = False
-        self._read = self._credit = self._confirmed = 0
+        self._read = self._credit = self._confirmed = self._unacked_size = 0
+        #: Whether the reader has caught up. That is acknowledged soon, but not for every chunk of a paced run.
+        self.owes_ack = False
         self._inputs: list[str] = []
         self.reconnect()
 
@@ -50,15 +54,23 @@ class Exchange(Derived[Any]):
         self._unanswered += self._answer_due
         self._answer_due = False
         self._input_sent = self._confirmed
-        self._acked = self._ack_due = self._read
+        self._acked = self._read
+        self.acknowledge()
 
     async def __anext__(self) -> Any:
         item = await self._queue.__anext__()
         self._read += 1
-        if self._read == self.received or self._read - self._ack_due >= self._window // 2:
-            self._ack_due = self._read
+        caught_up = self._read == self.received
+        if self._read - self._ack_due >= self._window // 2 or (caught_up and self._unacked_size > _ACK_SIZE):
+            self.acknowledge()
+            self.sendable.unpark()
+        elif caught_up and not self.owes_ack:
+            self.owes_ack = True
             self.sendable.unpark()
         return item
+
+    def acknowledge(self) -> None:
+        self._ack_due, self._unacked_size, self.owes_ack = self._read, 0, False
 
     async def send_input(self, item: Any) -> None:
         self._inputs.append(encode_input(item))
@@ -114,6 +126,7 @@ class Exchange(Derived[Any]):
         """Raises `RemoteError` for a frame that breaks the protocol."""
         try:
             fields = json.loads(text)
+            self._unacked_size += len(text)
             if fields.get("run") in (self.id, None):
                 self._heard, self._answer_due = True, False
                 self._apply(fields)

@@ -24,6 +24,7 @@ from .protocol import STAMP_HEADER, SUBPROTOCOL
 
 #: How long a stopped call waits for the server to confirm that the run has stopped.
 _FAREWELL = 2
+_ACK_DELAY = 0.25
 _TOO_BIG = 1009
 _MAX_FRAME_BYTES = 256 * 2**20
 
@@ -173,7 +174,12 @@ class Link:
                 while True:
                     while (text := exchange.next_frame()) is not None:
                         await socket.send_message(text)
-                    await exchange.sendable.park()
+                    if exchange.owes_ack:
+                        with trio.move_on_after(_ACK_DELAY):
+                            await exchange.sendable.park()
+                        exchange.acknowledge()
+                    else:
+                        await exchange.sendable.park()
 
         async def ping() -> None:
             with suppress(*CLOSED):
