@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from ..errors import ConfigurationError
 from ..runs import Callbacks, Child, HasCallbacks, Mode, Run, Runnable, as_runnable
-from ..streams import check_positive
+from ..streams import check_capacity, check_positive
 from .checks import check_shape, check_types
 from .describing import explain, to_mermaid
 from .executor import Executor
@@ -85,8 +85,7 @@ class Graph(HasCallbacks, Generic[In, Out]):
         """`capacity` is how many items the node may produce ahead of its reader."""
         if not isinstance(name, str) or not name:
             raise ConfigurationError(f"a node's name is non-empty text, not {name!r}")
-        if capacity is not None:
-            check_positive("capacity", capacity, whole=True)
+        check_capacity(capacity)
         self._nodes.append((name, as_runnable(stage, f"the node {name!r}"), capacity))
         return self
 

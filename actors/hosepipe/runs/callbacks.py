@@ -13,7 +13,7 @@ from attrs import define, field, frozen
 
 from ..errors import ConfigurationError
 from ..events import Path, Role
-from ..streams import Overflow, check_overflow, check_positive, register_concat
+from ..streams import Overflow, check_capacity, check_overflow, check_positive, register_concat
 from .threads import run_in_thread
 
 if TYPE_CHECKING:
@@ -112,8 +112,7 @@ class Group:
         if not (self.on_error is None or callable(self.on_error)):
             raise ConfigurationError(f"on_error is a function of an error and a chunk, not {self.on_error!r}")
         check_positive("patience", self.patience)
-        if self.capacity is not None:
-            check_positive("capacity", self.capacity, whole=True)
+        check_capacity(self.capacity)
         self.listeners = [*self.listeners, *(Listener(function, self) for function in functions)]
         return self
 

@@ -10,7 +10,7 @@ from attrs import frozen
 
 from ..errors import ConfigurationError
 from ..events import Metrics, Outcome, Path, Usage
-from ..streams import Overflow, check_overflow, check_positive
+from ..streams import Overflow, check_capacity, check_overflow, check_positive
 
 if TYPE_CHECKING:
     from .observers import Observers
@@ -149,8 +149,7 @@ def _check(handler: object) -> None:
             raise ConfigurationError(f"{name} cannot be async; on_start_stream and on_end_stream can")
     check_overflow(handler.overflow)
     check_positive("a handler's patience", handler.patience)
-    if handler.capacity is not None:
-        check_positive("a handler's capacity", handler.capacity, whole=True)
+    check_capacity(handler.capacity, "a handler's capacity")
 
 
 def subscribe(run: Run, handlers: Iterable[Handler], observers: Observers) -> None:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar, overload
 
 from ..errors import ConfigurationError
-from ..streams import Reader, check_positive, drive
+from ..streams import Reader, check_capacity, drive
 from .run import Run
 from .runnable import STREAMS_IN, STREAMS_OUT, Mode, Runnable
 
@@ -127,8 +127,7 @@ def node(
             raise ConfigurationError(
                 f"node({mode}=...) returns a value; a generator is a stream or a transform"
             )
-    if capacity is not None:
-        check_positive("capacity", capacity, whole=True)
+    check_capacity(capacity)
     return Node(functions, name or function_name(next(iter(functions.values()))) or "node", capacity)
 
 

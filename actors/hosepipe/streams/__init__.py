@@ -3,7 +3,17 @@
 from .channel import Channel
 from .concat import NO_DEFAULT, Collector, EmptyStream, RankedKey, concat, register_concat, too_large
 from .fan import Named, merge, merge_named, pump
-from .limits import ANY_SIZE, DEFAULT_LIMITS, TURN, Limits, Overflow, check_overflow, check_positive, size_of
+from .limits import (
+    ANY_SIZE,
+    DEFAULT_LIMITS,
+    TURN,
+    Limits,
+    Overflow,
+    check_capacity,
+    check_overflow,
+    check_positive,
+    size_of,
+)
 from .reader import Derived, Reader, Statistics
 from .sinks import Converted, Fanout, Meter, Sink, drive, put_value
 from .tasks import ActorScope, actors, errand
@@ -32,6 +42,7 @@ __all__ = [
     "Writer",
     "actors",
     "as_failure",
+    "check_capacity",
     "check_overflow",
     "check_positive",
     "concat",

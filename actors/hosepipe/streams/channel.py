@@ -219,7 +219,7 @@ class Channel(Reader[T]):
                 self.note_progress()
             return self._items.popleft()  # type: ignore[no-any-return]
         if self._reading:
-            raise _busy()
+            raise trio.BusyResourceError("another task is reading this stream; use copy() to share it")
         self._reading, self._turn = True, 0
         try:
             if self._items or self.ended:
@@ -251,12 +251,6 @@ class Channel(Reader[T]):
         if self._blocked:
             self.note_progress()
         return self._backlog.take()  # type: ignore[no-any-return]
-
-    @enable_ki_protection
-    def take_waiting(self, most: int) -> list[T]:
-        if self._reading:
-            raise _busy()
-        return [self._take() for _ in range(min(most, len(self._items)))] if self._items else []
 
     @property
     def starved(self) -> bool:
@@ -303,7 +297,3 @@ class Channel(Reader[T]):
             queue.capacity, len(queue.items), queue.bytes, queue.peak_bytes, queue.dropped, queue.coalesced,
             self.detached,
         )  # fmt: skip
-
-
-def _busy() -> trio.BusyResourceError:
-    return trio.BusyResourceError("another task is reading this stream; use copy() to share it")

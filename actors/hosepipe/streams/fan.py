@@ -11,7 +11,7 @@ from attrs import frozen
 
 from ..errors import ConfigurationError
 from .channel import Channel
-from .limits import DEFAULT_LIMITS, Limits, Overflow, check_overflow, check_positive
+from .limits import DEFAULT_LIMITS, Limits, Overflow, check_capacity, check_overflow, check_positive
 from .reader import Reader
 from .sinks import Converted, Fanout, Sink, drive
 from .tasks import ActorScope, actors
@@ -41,8 +41,7 @@ def copy(
     check_positive("the number of copies", count, whole=True)
     check_positive("patience", patience)
     check_overflow(overflow)
-    if capacity is not None:
-        check_positive("capacity", capacity, whole=True)
+    check_capacity(capacity)
     if source.started:
         raise ConfigurationError("this stream has been read or copied; copy it once, before the first read")
     source.started = True

@@ -24,6 +24,12 @@ def check_positive(name: str, value: object, *, whole: bool = False) -> None:
         raise ConfigurationError(f"{name} must be a {'whole ' * whole}number above 0, not {value!r}")
 
 
+def check_capacity(capacity: int | None, name: str = "capacity") -> None:
+    """None stands for the call's `Limits.capacity`."""
+    if capacity is not None:
+        check_positive(name, capacity, whole=True)
+
+
 def check_overflow(overflow: str) -> None:
     if overflow not in get_args(Overflow):
         raise ConfigurationError(f"overflow is one of {', '.join(get_args(Overflow))}, not {overflow!r}")

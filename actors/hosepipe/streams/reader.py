@@ -63,10 +63,6 @@ class Reader(trio.abc.ReceiveChannel[T_co]):
     def statistics(self) -> Statistics:
         return Statistics()
 
-    def take_waiting(self, most: int) -> list[T_co]:
-        """Up to `most` items that have already arrived, without waiting or a checkpoint."""
-        return []
-
     def snapshot(self) -> Result:
         """The run's result as far as it has been read, also after a stop or an error."""
         if self.result_so_far is None:

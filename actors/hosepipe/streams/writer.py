@@ -8,7 +8,7 @@ import trio
 
 from ..errors import StreamTruncated
 from .channel import Channel
-from .limits import DEFAULT_LIMITS, Limits, Overflow, check_overflow, check_positive
+from .limits import DEFAULT_LIMITS, Limits, Overflow, check_capacity, check_overflow
 from .reader import Reader, Statistics
 
 T = TypeVar("T")
@@ -81,8 +81,7 @@ class open_stream(tuple["Writer[T]", "Reader[T]"], Generic[T]):
         cls, capacity: int | None = None, *, overflow: Overflow = "block", limits: Limits = DEFAULT_LIMITS
     ) -> tuple[Writer[T], Reader[T]]:
         check_overflow(overflow)
-        if capacity is not None:
-            check_positive("capacity", capacity, whole=True)
+        check_capacity(capacity)
         channel: Channel[T] = Channel(limits, capacity=capacity, overflow=overflow)
         return Writer(channel), channel
 
