@@ -1,1 +1,1 @@
-"""The WebSocket server beside a plain one on `websockets`. Linux only, since it reads /proc."""
+"""The WebSocket server beside LangChain and two plain servers. Linux only, since it reads /proc."""

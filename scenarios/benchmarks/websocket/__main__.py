@@ -13,17 +13,28 @@ from statistics import median
 
 from . import clients, loads
 
-TARGETS = {"plain": "plain websockets", "node": "Hosepipe, a generator node", "pipe": "Hosepipe, a pipe"}
+TARGETS = {
+    "plain": "floor: plain websockets",
+    "trio": "floor: trio-websocket loop",
+    "langchain": "LangChain on websockets",
+    "node": "Hosepipe, a generator node",
+    "pipe": "Hosepipe, a pipe",
+}
 if shutil.which("redis-server"):
     TARGETS["redis"] = "Hosepipe, a node on Redis"
 
 
 def verdict(target: str, met: bool, goal: str, missed: list[str]) -> str:
-    if target in ("plain", "redis"):  # The goals are for one server process.
+    if target not in ("node", "pipe"):  # The goals are for one server process.
         return ""
     if not met:
         missed.append(goal)
     return f"  (goal {goal}: {'met' if met else 'MISSED'})"
+
+
+def show_beside_peer(ratio: float) -> None:
+    """It does not decide the exit status, as the ratios in the main benchmark do not."""
+    print(f"  LangChain's CPU over a pipe's: {ratio:.2f}x  (goal 2x: {'met' if ratio >= 2 else 'not met'})")
 
 
 async def memory(_: int, missed: list[str]) -> None:
@@ -45,6 +56,7 @@ async def burst(rounds: int, missed: list[str]) -> None:
         figures = f"{median(found):10,.0f} ({min(found):,.0f} to {max(found):,.0f})  {ratio:.1f}x"
         goal = verdict(target, ratio >= 5, "5x", missed)
         print(f"  {TARGETS[target]:28}{figures}{goal}")
+    show_beside_peer(median(rates["pipe"]) / median(rates["langchain"]))
 
 
 async def paced(rounds: int, missed: list[str]) -> None:
@@ -63,6 +75,8 @@ async def paced(rounds: int, missed: list[str]) -> None:
         print(
             f"  {TARGETS[target]:28}{figures}{verdict(target, median(p99) < 50, 'p99 under 50 ms', missed)}"
         )
+    peer, pipe = (median(one["cpu_us_per_chunk"] for one in results[name]) for name in ("langchain", "pipe"))
+    show_beside_peer(peer / pipe)
 
 
 async def client(rounds: int, _: list[str]) -> None:

@@ -20,7 +20,7 @@ from .servers import WORD
 
 
 class Subject:
-    """A server process, with its Redis if it has one. `target` is "node", "pipe", "redis" or "plain"."""
+    """A server process, with its Redis if it has one. `target` is "node", "pipe", "redis" or one of `PEERS`."""
 
     def __init__(self, target: str, pids: list[int], port: int) -> None:
         self.target, self.url = target, f"ws://127.0.0.1:{port}/ws"
@@ -70,7 +70,7 @@ def _redis() -> Iterator[tuple[int, str]]:
 
 @asynccontextmanager
 async def running(target: str) -> AsyncIterator[Subject]:
-    command = [sys.executable, "-m", f"{__package__}.servers", "plain" if target == "plain" else "hosepipe"]
+    command = [sys.executable, "-m", f"{__package__}.servers", target]
     with (
         _redis() if target == "redis" else nullcontext() as redis,
         subprocess.Popen([*command, redis[1]] if redis else command, stdout=subprocess.PIPE) as process,

@@ -1,4 +1,4 @@
-"""The two servers, each run as its own process. Both stream from the same generator.
+"""The servers, each run as its own process. All stream from the same generator.
 
 A prompt is "burst COUNT", "paced COUNT RATE FIRST" or "idle".
 """
@@ -8,9 +8,11 @@ from __future__ import annotations
 import asyncio
 import gc
 import json
+import os
 import sys
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -59,31 +61,92 @@ def hosepipe(redis_url: str | None = None) -> None:
     trio.run(main)
 
 
-def plain() -> None:
-    """One message a chunk, in the same JSON, with no compression, replay or flow control of its own."""
+async def _answer(
+    text: str | bytes, source: Callable[[str], AsyncIterator[Any]], send: Callable[[str], Awaitable[None]]
+) -> None:
+    """One message a chunk, in the same JSON, with no replay or flow control of its own."""
+    start, seq = json.loads(text), 0
+    head = f'"run":{json.dumps(start["run"])},"seq":'
+    async for chunk in source(start["input"]):
+        # LangChain gives messages, and the last is empty.
+        if content := chunk if type(chunk) is str else chunk.content:
+            seq += 1
+            await send(f'{{"type":"chunks",{head}{seq},"data":[{json.dumps(content)}]}}')
+    await send(f'{{"type":"end",{head}{seq}}}')
+
+
+def plain(source: Callable[[str], AsyncIterator[Any]]) -> None:
+    """`websockets` on asyncio, with no compression."""
     from websockets import ConnectionClosed
     from websockets.asyncio.server import ServerConnection, serve
 
     async def handle(socket: ServerConnection) -> None:
-        try:
+        with suppress(ConnectionClosed):
             async for text in socket:
-                start, seq = json.loads(text), 0
-                head = f'"run":{json.dumps(start["run"])},"seq":'
-                async for chunk in chunks(start["input"], asyncio.sleep):
-                    seq += 1
-                    await socket.send(f'{{"type":"chunks",{head}{seq},"data":[{json.dumps(chunk)}]}}')
-                await socket.send(f'{{"type":"end",{head}{seq}}}')
-        except ConnectionClosed:
-            pass
+                await _answer(text, source, socket.send)
 
     async def main() -> None:
         async with serve(handle, "127.0.0.1", 0, compression=None, backlog=1024) as server:
             print(next(iter(server.sockets)).getsockname()[1], flush=True)
             await server.serve_forever()
 
-    gc.set_threshold(20_000)  # As Hosepipe's server does.
+    _settle_collector()
     asyncio.run(main())
 
 
+def langchain() -> None:
+    """A chat model through the plain server, with no handlers, stages or parser."""
+    os.environ.update(LANGSMITH_TRACING="false", LANGSMITH_TRACING_V2="false")
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import AIMessageChunk
+    from langchain_core.outputs import ChatGenerationChunk
+
+    class Model(BaseChatModel):
+        _llm_type = property(lambda self: "scripted")
+
+        def _generate(self, *args: Any, **kwargs: Any) -> Any:
+            raise NotImplementedError("this model only streams")
+
+        async def _astream(self, messages: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+            async for chunk in chunks(messages[-1].content, asyncio.sleep):
+                yield ChatGenerationChunk(message=AIMessageChunk(chunk))
+
+    plain(Model().astream)
+
+
+def trio_loop() -> None:
+    """What trio and trio-websocket cost by themselves."""
+    import trio
+    from trio_websocket import ConnectionClosed, WebSocketRequest, serve_websocket
+
+    async def handle(request: WebSocketRequest) -> None:
+        socket = await request.accept()
+        with suppress(ConnectionClosed):
+            while True:
+                await _answer(
+                    await socket.get_message(), partial(chunks, sleep=trio.sleep), socket.send_message
+                )
+
+    async def main() -> None:
+        async with trio.open_nursery() as nursery:
+            server = await nursery.start(serve_websocket, handle, "127.0.0.1", 0, None)
+            print(server.port, flush=True)
+
+    _settle_collector()
+    trio.run(main)
+
+
+def _settle_collector() -> None:
+    """Hosepipe's threshold, and no charge for large imports."""
+    gc.set_threshold(20_000)
+    gc.freeze()
+
+
+PEERS = {
+    "plain": partial(plain, partial(chunks, sleep=asyncio.sleep)),
+    "langchain": langchain,
+    "trio": trio_loop,
+}
+
 if __name__ == "__main__":
-    {"hosepipe": hosepipe, "plain": plain}[sys.argv[1]](*sys.argv[2:])
+    PEERS.get(sys.argv[1], hosepipe)(*sys.argv[2:])
