@@ -305,3 +305,14 @@ async def test_json_that_a_pipe_cannot_take_is_a_bad_request(launch, value):
         await wire.send("start", "streamed", target="chat")
         await wire.send("input", "streamed", seq=1, data=[value])
         assert await wire.code() == "bad_request"
+
+
+async def test_pongs_never_split_frames_that_wait_for_room_in_the_socket(launch):
+    source = Source(4000, size=3000)
+    async with connect(await launch({"s": source.node})) as wire, trio.open_nursery() as nursery:
+        await wire.start("s", window=1_000_000)
+        await settled(lambda: source.produced)
+        for _ in range(20):
+            nursery.start_soon(wire.websocket.ping)
+        items, last = await wire.finish()
+    assert (items, last["type"]) == (source.expected(0, 4000), "end")

@@ -12,12 +12,13 @@ from trio_websocket import wrap_server_stream
 from ..streams import actors
 from .access import Access, Identity, offered_protocols
 from .failures import is_failure
-from .http import Request, Response, Rewound, linger, page_file, read_request
+from .http import Request, Response, linger, page_file, read_request
 from .job import logger
 from .jobs import Jobs
 from .keepalive import CLOSED
 from .protocol import STAMP_HEADER, SUBPROTOCOL
 from .session import Session
+from .transport import ServerSocket, Transport
 
 #: A message up to this many times the limit is refused alone. A larger one closes its connection.
 _TOLERANCE = 4
@@ -49,7 +50,7 @@ class Door:
                     assert isinstance(request, Request)
                     await self._upgrade(stream, request, answer, handshake)
                 await linger(stream)
-        except* (trio.BrokenResourceError, trio.ClosedResourceError, UnicodeError, *CLOSED):
+        except* (UnicodeError, *CLOSED):
             logger.debug("a connection broke")
         except* Exception:
             logger.exception("a connection failed")
@@ -99,13 +100,13 @@ class Door:
     async def _upgrade(
         self, stream: trio.abc.Stream, request: Request, identity: Identity, handshake: trio.CancelScope
     ) -> None:
-        session = None
+        session, transport = None, Transport(stream, request.raw)
         self._upgraded += 1
         try:
             async with actors(stop=True) as nursery:
                 proposal = await wrap_server_stream(
                     nursery,
-                    Rewound(stream, request.raw),
+                    transport,
                     max_message_size=_TOLERANCE * self._jobs.limits.frame_bytes,
                     receive_buffer_size=16 * 1024,
                 )
@@ -115,7 +116,7 @@ class Door:
                     subprotocol=SUBPROTOCOL if offered else None,
                 )
                 handshake.deadline = inf
-                self.sessions.add(session := Session(socket, identity, self._jobs))
+                self.sessions.add(session := Session(ServerSocket(socket, transport), identity, self._jobs))
                 if self._closing:
                     session.leave()
                 await session.run()

@@ -88,23 +88,3 @@ async def linger(stream: trio.abc.Stream) -> None:
             await stream.send_eof()
         while await stream.receive_some():
             pass
-
-
-class Rewound(trio.abc.Stream):
-    """A stream with its request put back, since trio-websocket reads the handshake for itself."""
-
-    def __init__(self, stream: trio.abc.Stream, read: bytes) -> None:
-        self._stream, self._read = stream, read
-
-    async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
-        read, self._read = self._read, b""
-        return read or await self._stream.receive_some(max_bytes)
-
-    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        await self._stream.send_all(data)
-
-    async def wait_send_all_might_not_block(self) -> None:
-        await self._stream.wait_send_all_might_not_block()
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()

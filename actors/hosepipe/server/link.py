@@ -18,9 +18,9 @@ from ..runs import printable
 from ..streams import actors
 from .exchange import Exchange
 from .failures import RemoteError, remote_error
-from .http import Rewound
 from .keepalive import CLOSED, until_silent
 from .protocol import STAMP_HEADER, SUBPROTOCOL
+from .transport import Transport
 
 #: How long a stopped call waits for the server to confirm that the run has stopped.
 _FAREWELL = 2
@@ -71,7 +71,7 @@ class Endpoint:
         )
 
 
-class _Opening(Rewound):
+class _Opening(Transport):
     """trio-websocket waits for ever when a connection ends during the handshake, unless a read raises."""
 
     is_open = False
@@ -148,7 +148,7 @@ class Link:
                     )
                     await stream.do_handshake()
                 async with actors(stop=True) as nursery:
-                    opening_stream = _Opening(stream, b"")
+                    opening_stream = _Opening(stream)
                     socket = await wrap_client_stream(
                         nursery,
                         opening_stream,  # type: ignore[arg-type]
@@ -183,7 +183,7 @@ class Link:
 
         async def ping() -> None:
             with suppress(*CLOSED):
-                await until_silent(socket, timeout, timeout)
+                await until_silent(socket.ping, timeout, timeout)
             nursery.cancel_scope.cancel()
 
         opened_at = trio.current_time()

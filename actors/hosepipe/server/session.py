@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import trio
-from trio_websocket import WebSocketConnection
 
 from ..streams import actors
 from .access import Identity
@@ -19,13 +18,14 @@ from .jobs import Jobs
 from .keepalive import CLOSED, until_silent
 from .outbox import Outbox
 from .protocol import Ack, Cancel, ClientMessage, EndInput, Hello, Input, Resume, Start, parse
+from .transport import ServerSocket
 
 _GOING_AWAY = 1001
 _FOLLOW_UPS = ("ack", "input", "end_input", "cancel")
 
 
 class Session:
-    def __init__(self, socket: WebSocketConnection, identity: Identity, jobs: Jobs) -> None:
+    def __init__(self, socket: ServerSocket, identity: Identity, jobs: Jobs) -> None:
         self._socket, self._identity, self._jobs = socket, identity, jobs
         self._outbox = Outbox()
         self._leaving = False
@@ -51,7 +51,7 @@ class Session:
         self._outbox.idle.unpark()
 
     async def _ping(self) -> None:
-        await until_silent(self._socket, self._jobs.limits.ping_interval, self._jobs.limits.ping_timeout)
+        await until_silent(self._socket.ping, self._jobs.limits.ping_interval, self._jobs.limits.ping_timeout)
 
     async def _write(self) -> None:
         outbox, send = self._outbox, self._socket.send_message
