@@ -13,6 +13,7 @@ from ..streams import Channel, Derived
 from .failures import Refusal
 from .frames import Fields, dumps
 from .limits import Permission
+from .misfits import misfit
 from .protocol import INPUT_WINDOW, levels
 from .replay import ITEM_BYTES, Replay
 
@@ -44,11 +45,8 @@ def admit(value: Any, allow: Collection[Permission], target: Runnable[Any, Any])
             raise Refusal("bad_request", f"a message is malformed: {error}"[:300]) from None
     if "json" not in allow:
         raise Refusal("not_allowed", 'this server takes text as input; its owner can allow "json"')
-    if target.speaks:
-        try:
-            as_messages(value)
-        except ConfigurationError as error:
-            raise Refusal("bad_request", str(error)[:300]) from None
+    if target.speaks and (fault := misfit(target, value)):
+        raise Refusal("bad_request", fault[:300])
     return value
 
 
@@ -61,14 +59,19 @@ class StreamedInput(Derived[Any]):
 
     def __init__(
         self,
-        admit: Callable[[Any], Any],
+        target: Runnable[Any, Any],
+        allow: Collection[Permission],
         announce: Callable[[Fields], None],
         replay: Replay,
         transforms: bool,
     ) -> None:
         self._queue: Channel[Any] = Channel(capacity=INPUT_WINDOW, name="the client's input")
         super().__init__(self._queue)
-        self._admit, self._announce, self._replay, self._transforms = admit, announce, replay, transforms
+        self._target, self._allow, self._transforms = target, allow, transforms
+        self._announce, self._replay = announce, replay
+        #: Why the first item that does not suit the target does not.
+        self.misfit: str | None = None
+        self._kinds: list[type] = []
         self._unread_sizes: deque[int] = deque()
         self._held_bytes = self._read_bytes = self._output_seen = 0
         self._received = self._taken = 0
@@ -86,10 +89,17 @@ class StreamedInput(Derived[Any]):
             size = weigh(item)
             if not self._replay.may_hold(self._held_bytes + size):
                 raise Refusal("overloaded", "the server has no room for more input")
-            self._queue.put(self._admit(item))
+            item = admit(item, self._allow, self._target)
+            self._kinds = [*self._kinds[-1:], type(item)]
+            self.misfit = self.misfit or misfit(self._target, item, self._kinds)
+            self._queue.put(item)
             self._unread_sizes.append(size)
             self._hold(size)
             self._received += 1
+
+    @property
+    def is_empty(self) -> bool:
+        return self._queue.ended and not self._received
 
     def end(self) -> None:
         self._queue.end()

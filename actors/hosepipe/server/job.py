@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection, Iterable
-from functools import partial
 from math import inf
 from typing import Any, cast
 
 import trio
 
 from ..runs import STREAMS_IN, Handler, Mode, Options, Runnable
-from ..streams import actors, drive
+from ..streams import EmptyStream, actors, drive
 from .failures import Refusal, is_failure, refusal_for
 from .frames import CANCELLED, END, Fields, failure
-from .inputs import StreamedInput, admit
+from .inputs import StreamedInput
 from .limits import Permission
 from .logs import Entry
+from .misfits import misfit
 from .protocol import Start
 from .replay import Allowance, Replay
 from .tree import Tree
@@ -29,6 +29,7 @@ class Job:
 
     _entry: Entry
     _replay: Replay
+    _misfit: str | None = None
 
     def __init__(self, allowance: Allowance, allow: Collection[Permission]) -> None:
         self._allowance, self._allow = allowance, allow
@@ -43,11 +44,10 @@ class Job:
         self._replay = Replay(entry, self._allowance, lambda: self._scope.cancel())
         if start.mode in STREAMS_IN:
             transforms = target.real_mode(cast(Mode, start.mode)) == "transform"
-            self._input = StreamedInput(
-                partial(admit, allow=self._allow, target=target), entry.note, self._replay, transforms
-            )
+            self._input = StreamedInput(target, self._allow, entry.note, self._replay, transforms)
         else:
             self._replay.hold(input_bytes)
+            self._misfit = misfit(target, start.input)  # Now, since the run may change its input.
 
     async def run(
         self, target: Runnable[Any, Any], start: Start, identity: Any, handlers: Iterable[Handler]
@@ -68,13 +68,22 @@ class Job:
             if not is_failure(error):
                 raise
             logger.error("run %s of %r failed", start.run, start.target, exc_info=error)
-            ending = failure(refusal_for(error, with_text="errors" in self._allow))
+            ending = failure(self._explain(error))
         if tree:
             tree.show()
         self._entry.end({**(self._stopped_as or ending), "seq": self._replay.count})
         self._patience, self._scope, self._input = self._allowance.limits.retention, trio.CancelScope(), None
         self._set_deadline()
         self._replay.end()
+
+    def _explain(self, error: BaseException) -> Refusal:
+        refusal, fault = refusal_for(error, with_text="errors" in self._allow), self._misfit
+        if self._input is not None:
+            lacked_items = isinstance(error, EmptyStream) and self._input.is_empty
+            fault = "the input ended with no items" if lacked_items else self._input.misfit
+        if refusal.code != "internal" or fault is None:
+            return refusal
+        return Refusal("bad_request", fault[:300] + (f"; {refusal}" if "errors" in self._allow else ""))
 
     async def _call(self, target: Runnable[Any, Any], start: Start, options: Options) -> None:
         source = start.input if self._input is None else self._input
@@ -103,7 +112,8 @@ class Job:
         self._replay.progress(sent, acked)
 
     def progressed(self, reader: str, sent: int, acked: int) -> None:
-        if reader == self._reader:
+        # A report that went through Redis may arrive after a later one that did not.
+        if reader == self._reader and (sent, acked) >= (self._replay.sent, self._replay.acked):
             self._replay.progress(sent, acked)
 
     def detached(self, reader: str) -> None:
