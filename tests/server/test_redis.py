@@ -180,3 +180,34 @@ def test_a_malformed_url_is_explained_and_not_quoted(rest):
     with pytest.raises(ConfigurationError, match="percent-encode") as raised:
         RedisLog(f"redis://{rest}")
     assert "s3cret" not in str(raised.value)
+
+
+async def test_an_item_is_sent_only_once_redis_has_it(own_redis, launch):
+    go = trio.Event()
+
+    async def items(_):
+        yield "one"
+        await go.wait()
+        yield "two"
+        await trio.sleep_forever()
+
+    async with connect(await launch({"s": items}, log=RedisLog(own_redis.url))) as wire:
+        await wire.start("s")
+        await wire.items(1)
+        own_redis.process.send_signal(signal.SIGSTOP)
+        go.set()
+        await wire.assert_quiet()
+        own_redis.process.send_signal(signal.SIGCONT)
+        assert await wire.items(1, after=1) == ["two"]
+
+
+async def test_a_reader_on_the_runs_own_server_fetches_almost_nothing(own_redis, launch):
+    from coredis import Redis
+
+    source = Source(20_000)
+    server = await launch({"s": source.node}, log=RedisLog(own_redis.url))
+    async with connect(server) as wire, Redis.from_url(own_redis.url, decode_responses=True) as redis:
+        await wire.start("s")
+        assert (await wire.finish())[0] == source.expected(0, 20_000)
+        counts = await redis.info("commandstats")
+    assert counts["cmdstat_xrange"]["calls"] < counts["cmdstat_xadd"]["calls"] / 5

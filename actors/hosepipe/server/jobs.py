@@ -86,13 +86,12 @@ class Jobs:
         return f"{self.log.epoch}@{time.time()}"
 
     def _may_have_run(self, stamp: str | None) -> Refusal | None:
-        """None if the log would still have any run that was started since `stamp`."""
+        """None if the log would still know of any run that was started since `stamp`."""
         if stamp is None:
             return None
         epoch, _, moment = stamp.partition("@")
-        complete_since = max(time.time() - self.limits.retention, self.allowance.forgot_unheard_at)
         with suppress(ValueError):
-            if epoch == self.log.epoch and float(moment) > complete_since:
+            if epoch == self.log.epoch and float(moment) > time.time() - self.limits.retention:
                 return None
         return Refusal("unknown_run", "this run may have been started and lost, so it is not started again")
 

@@ -8,7 +8,6 @@ Invariants:
 
 from __future__ import annotations
 
-import time
 from array import array
 from bisect import bisect_left
 from collections.abc import Callable
@@ -39,8 +38,6 @@ class Allowance:
         self.used = 0
         #: The runs that have something acknowledged to give up, oldest first.
         self.spare: dict[Replay, None] = {}
-        #: When a run with no items, whose client may have heard nothing, last went before its time.
-        self.forgot_unheard_at = 0.0
         self._whole = whole
         self._most = limits.replay_bytes_per_identity if whole else limits.total_replay_bytes
 
@@ -134,20 +131,18 @@ class Replay:
     def give_up(self) -> None:
         """The server is short of room: drop what is acknowledged, and the whole run if it is done with."""
         if self.ended and not self.has_reader and (self.unwanted or self.acked >= self.count):
-            if not self.count:
-                self._levels[-1].forgot_unheard_at = time.time()
-            self.forget()
+            self.forget(early=True)
         else:
             self._trim(self.acked)
             self._charge_kept()
 
-    def forget(self) -> None:
+    def forget(self, *, early: bool = False) -> None:
         if not self._forgotten:
             self._forgotten = True
             self._charge(0)
             for level in self._levels:
                 level.spare.pop(self, None)
-            self._entry.forget()
+            self._entry.forget(early)
             self._on_forget()
 
     def _settle(self) -> None:

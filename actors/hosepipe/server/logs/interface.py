@@ -50,7 +50,8 @@ class Entry(Protocol):
     def trim(self, seq: int) -> None:
         """Drop the items up to `seq`."""
 
-    def forget(self) -> None: ...
+    def forget(self, early: bool) -> None:
+        """The key of a run that goes `early` stays taken for the retention, so it cannot be run again."""
 
 
 class Tape:

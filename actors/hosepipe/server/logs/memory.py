@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
 from itertools import count
 from uuid import uuid4
 
@@ -11,13 +14,15 @@ from ..failures import Refusal
 from ..frames import Fields
 from .interface import Cursor, Entry, Owner, Tape, ahead_of_the_run
 
+_GONE_KEPT = 50_000
+
 
 class _Entry(Tape):
-    def __init__(self, entries: dict[str, _Entry], key: str, owner: Owner, window: int | None) -> None:
+    def __init__(self, owner: Owner, window: int | None, on_forget: Callable[[bool], None]) -> None:
         super().__init__(window)
         self.owner = owner
         self.reader: Cursor | None = None
-        self._entries, self._key = entries, key
+        self._on_forget = on_forget
 
     def append(self, item: str) -> None:
         self.items.append(item)
@@ -32,8 +37,8 @@ class _Entry(Tape):
         self.ending, self.total = ending, self.dropped + len(self.items)
         self.changed()
 
-    def forget(self) -> None:
-        del self._entries[self._key]
+    def forget(self, early: bool) -> None:
+        self._on_forget(early)
         self.trim(self.total)
 
 
@@ -44,17 +49,33 @@ class MemoryLog:
 
     def __init__(self) -> None:
         self._entries: dict[str, _Entry] = {}
+        #: The keys of runs that went early, and until when each stays taken.
+        self._gone: OrderedDict[str, float] = OrderedDict()
+        self._retention = 0.0
         self.epoch = uuid4().hex
         self._names = map(str, count())
 
     async def run(self, retention: float, *, task_status: trio.TaskStatus[None]) -> None:
+        self._retention = retention
         task_status.started()
 
     async def create(self, key: str, owner: Owner, window: int | None) -> Entry | None:
-        if key in self._entries:
+        while self._gone and next(iter(self._gone.values())) <= trio.current_time():
+            self._gone.popitem(last=False)
+        if key in self._entries or key in self._gone:
             return None
-        entry = self._entries[key] = _Entry(self._entries, key, owner, window)
+        entry = self._entries[key] = _Entry(owner, window, partial(self._forget, key))
         return entry
+
+    def _forget(self, key: str, early: bool) -> None:
+        del self._entries[key]
+        if early:
+            self._gone[key] = trio.current_time() + self._retention
+        if len(self._gone) > _GONE_KEPT:
+            # Many go at once, since each new epoch voids the stamps that clients hold.
+            self.epoch = uuid4().hex
+            while len(self._gone) > _GONE_KEPT // 2:
+                self._gone.popitem(last=False)
 
     async def follow(self, key: str, after: int, acked: int) -> Cursor:
         entry = self._find(key)

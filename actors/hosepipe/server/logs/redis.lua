@@ -4,6 +4,7 @@
 --   run:KEY     hash: owner, window, dropped, last, ending, reader, note:TYPE
 --   items:KEY   stream: the id is the number of the entry's last item; "items" is JSON values, one a line
 --   fans:KEY    set: the servers that have a cursor on the run
+--   gone:KEY    marks a run that was forgotten early, so that it is not started again
 --   server:ID   the lease of a server that is alive
 --   epoch       the name of the first server to find this store empty
 --   inbox:ID    stream: "key", and "call", which is a JSON call on the run's owner, or empty for "look again"
@@ -18,8 +19,10 @@ local function post(server, key, call)
   end
 end
 
-local function announce(key)
-  for _, server in ipairs(redis.call('SMEMBERS', prefix .. 'fans:' .. key)) do post(server, key, '') end
+local function announce(key, except)
+  for _, server in ipairs(redis.call('SMEMBERS', prefix .. 'fans:' .. key)) do
+    if server ~= except then post(server, key, '') end
+  end
 end
 
 local function field(key, name) return redis.call('HGET', prefix .. 'run:' .. key, name) end
@@ -48,20 +51,28 @@ function ops.alive(server) return alive(server) end
 function ops.seen(_, id) return redis.call('XTRIM', prefix .. 'inbox:' .. me, 'MINID', id) end
 
 function ops.create(key, window)
-  if field(key, 'owner') then return 0 end
+  if redis.call('EXISTS', prefix .. 'run:' .. key, prefix .. 'gone:' .. key) > 0 then return 0 end
   redis.call('DEL', prefix .. 'items:' .. key)
   set(key, 'owner', me, 'window', window, 'dropped', '0', 'last', '0')
   return ops.keep(key)
 end
 
--- Gives 0 if the run is no longer this server's to write: it is gone, or was declared lost.
+-- Gives the run's reader, or 0 if the run is no longer this server's to write: it is gone, or was declared lost.
+-- The writer tells its own cursors.
 function ops.write(key, last, items, ending, ...)
-  if field(key, 'owner') ~= me or field(key, 'ending') then return 0 end
-  if items ~= '' then redis.call('XADD', prefix .. 'items:' .. key, last .. '-0', 'items', items) end
+  local owner, ended, reader = unpack(redis.call('HMGET', prefix .. 'run:' .. key, 'owner', 'ending', 'reader'))
+  if owner ~= me or ended then return 0 end
+  if items ~= '' then
+    redis.call('XADD', prefix .. 'items:' .. key, last .. '-0', 'items', items)
+    redis.call('PEXPIRE', prefix .. 'items:' .. key, keep)
+  end
   set(key, 'last', last, ...)
-  if ending ~= '' then set(key, 'ending', ending) end
-  announce(key)
-  return ops.keep(key)
+  if ending ~= '' then
+    set(key, 'ending', ending)
+    ops.keep(key)
+  end
+  announce(key, me)
+  return reader or ''
 end
 
 function ops.trim(key, seq)
@@ -70,8 +81,9 @@ function ops.trim(key, seq)
   return redis.call('XTRIM', prefix .. 'items:' .. key, 'MINID', seq .. '-1')
 end
 
-function ops.forget(key)
+function ops.forget(key, early)
   if field(key, 'owner') ~= me then return 0 end
+  if early == '1' then redis.call('SET', prefix .. 'gone:' .. key, '1', 'PX', keep) end
   announce(key)
   return redis.call('DEL', prefix .. 'run:' .. key, prefix .. 'items:' .. key, prefix .. 'fans:' .. key)
 end

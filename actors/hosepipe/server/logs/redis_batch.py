@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import trio
 
 from ..failures import Refusal
+from ..frames import BATCH_BYTES
 
 #: An operation's name and arguments. One that is given as a function is made when its turn comes.
 Operation: TypeAlias = tuple[str | int, ...]
@@ -17,6 +18,8 @@ Pending: TypeAlias = tuple[Operation | Callable[[], Operation], Callable[[Any], 
 # Redis serves nobody else during a call, so a call stays small.
 _MAX_OPERATIONS = 512
 _MAX_BYTES = 4 * 2**20
+#: A call costs as much as several paced chunks. So one that had a little for several runs is followed by a rest.
+_REST = 0.002
 
 
 class Batcher:
@@ -75,6 +78,8 @@ class Batcher:
             for then, result in zip(callbacks, await call(arguments), strict=True):
                 if then is not None:
                     then(result)
+            if 2 < len(callbacks) < _MAX_OPERATIONS and size < BATCH_BYTES and not self._waiting:
+                await trio.sleep(_REST)
 
     def close(self) -> None:
         self.closed = True

@@ -42,7 +42,9 @@ class Lease:
                 return None
         finally:
             self._creating.pop(key).set()
-        self._entries[key] = RedisEntry(self.batcher, key, owner, partial(self._entries.pop, key, None))
+        self._entries[key] = RedisEntry(
+            self.batcher, key, owner, self._cursors, partial(self._entries.pop, key, None)
+        )
         return self._entries[key]
 
     async def open_cursor(self, key: str, after: int | None, acked: int) -> Cursor:
@@ -82,6 +84,9 @@ class Lease:
             name, *arguments = json.loads(call)
             if name == "attached":
                 entry.reader = arguments[0]
+                for cursor in self._cursors.get(key, ()):
+                    if cursor.name == entry.reader:
+                        cursor.owner.near = entry.owner
             elif name == "detached" and entry.reader == arguments[0]:
                 entry.reader = None
             if name in _CALLS:

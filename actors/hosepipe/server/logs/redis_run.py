@@ -3,24 +3,36 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..failures import Refusal
-from ..frames import Fields, batch, dumps, failure
+from ..frames import BATCH_BYTES, Fields, batch, dumps, failure
 from .interface import Cursor, Owner, Tape
 from .redis_batch import Batcher, Operation
 
 
 class RedisEntry:
-    """Gathers what the run writes while Redis is busy, and writes it in one go."""
+    """Gathers what the run writes while Redis is busy, and writes it in one go.
 
-    def __init__(self, batcher: Batcher, key: str, owner: Owner, on_forget: Callable[[], object]) -> None:
+    Once Redis has the items, a reader among this server's `cursors` gets them from here.
+    """
+
+    def __init__(
+        self,
+        batcher: Batcher,
+        key: str,
+        owner: Owner,
+        cursors: Mapping[str, Iterable[RedisCursor]],
+        on_forget: Callable[[], object],
+    ) -> None:
         self.owner = owner
         #: The run's reader, whose name begins with that of its server.
         self.reader: str | None = None
-        self._batcher, self._key, self._on_forget = batcher, key, on_forget
+        self._batcher, self._key, self._cursors, self._on_forget = batcher, key, cursors, on_forget
         self._items: list[str] = []
+        # For each write that is under way: its last number, and its items unless it holds more than those.
+        self._sent: list[tuple[int, list[str]]] = []
         self._notes: dict[str, str] = {}
         self._ending = ""
         self._last = 0
@@ -42,9 +54,9 @@ class RedisEntry:
     def trim(self, seq: int) -> None:
         self._batcher.submit(("trim", self._key, seq))
 
-    def forget(self) -> None:
+    def forget(self, early: bool) -> None:
         self._on_forget()
-        self._batcher.submit(("forget", self._key))
+        self._batcher.submit(("forget", self._key, int(early)))
 
     @property
     def unwritten(self) -> bool:
@@ -63,11 +75,16 @@ class RedisEntry:
         if self._items:
             self._schedule()
         ending = "" if self._items else self._ending
+        self._sent.append((self._last, [] if ending or notes else items))
         return ("write", self._key, self._last, "\n".join(items), ending, *sum(notes.items(), ()))
 
-    def _written(self, accepted: int) -> None:
-        if not accepted:
+    def _written(self, reader: str | int) -> None:
+        last, items = self._sent.pop(0)
+        if reader == 0:
             self.owner.stop(failure(Refusal("log_unavailable")))
+        for cursor in self._cursors.get(self._key, ()):
+            if not (items and cursor.name == reader and cursor.extend(items, last)):
+                cursor.refresh()
 
 
 class DistantOwner:
@@ -76,6 +93,8 @@ class DistantOwner:
     def __init__(self, batcher: Batcher, key: str) -> None:
         self._batcher, self._key = batcher, key
         self._progress: tuple[str, int, int] | None = None
+        #: The run itself, once it is known to be on this server and to have this reader.
+        self.near: Owner | None = None
 
     def _tell(self, *call: Any) -> None:
         self._batcher.submit(("tell", self._key, dumps(call)))
@@ -84,6 +103,9 @@ class DistantOwner:
         self._tell("attached", reader, sent, acked)
 
     def progressed(self, reader: str, sent: int, acked: int) -> None:
+        if self.near is not None:
+            self.near.progressed(reader, sent, acked)
+            return
         if self._progress is None:
             self._batcher.submit(self._latest_progress)
         self._progress = (reader, sent, acked)
@@ -115,6 +137,8 @@ def run_fields(reply: Any) -> dict[str, str]:
 class RedisCursor(Cursor):
     """Holds one fetch of items, and fetches again when they are taken and Redis has more."""
 
+    owner: DistantOwner
+
     def __init__(
         self,
         batcher: Batcher,
@@ -138,6 +162,16 @@ class RedisCursor(Cursor):
         if items and not self.tape.items and self.position < self.tape.total:
             self.refresh()
         return items
+
+    def extend(self, items: list[str], last: int) -> bool:
+        """Take the items up to number `last` without a fetch, if they are the next and there is room."""
+        tape = self.tape
+        if tape.dropped + len(tape.items) + len(items) != last or sum(map(len, tape.items)) > BATCH_BYTES:
+            return False
+        tape.items += items
+        tape.total = last
+        tape.changed()
+        return True
 
     def refresh(self) -> None:
         if not self._due:
