@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 
 import trio
+from trio.lowlevel import wait_readable
 from trio_websocket import ConnectionClosed, WebSocketConnection
 from wsproto.connection import SERVER, Connection
 from wsproto.events import TextMessage
@@ -28,6 +29,13 @@ class Transport(trio.abc.Stream):
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
         read, self._read = self._read, b""
+        if not read and self._plain and (descriptor := self._plain.fileno()) >= 0:
+            # trio's own read tries first, which nearly always fails, and then waits.
+            await wait_readable(descriptor)
+            try:
+                return os.read(self._plain.fileno(), max_bytes or 65536)
+            except OSError:
+                pass  # The stream will wait again, or tell of the end.
         return read or await self._stream.receive_some(max_bytes)
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
