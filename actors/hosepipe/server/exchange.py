@@ -94,7 +94,7 @@ class Exchange(Derived[Any]):
             if self._cancel_sent:
                 return None
             self._cancel_sent = True
-            return frame(self.id, {"type": "cancel"})
+            return frame(self.id, {"type": "cancel", "after": self._read})
         if not self._opened:
             self._opened = self._answer_due = True
             return self._opening()

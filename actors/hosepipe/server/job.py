@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection, Iterable
+from contextvars import ContextVar
 from math import inf
 from typing import Any, cast
 
 import trio
 
+from ..events import Result
 from ..runs import STREAMS_IN, Handler, Mode, Options, Runnable
 from ..streams import EmptyStream, actors, drive
 from .failures import Refusal, is_failure, refusal_for
@@ -22,6 +24,15 @@ from .replay import Allowance, Replay
 from .tree import Tree
 
 logger = logging.getLogger("hosepipe.server")
+
+_current: ContextVar[Job | None] = ContextVar("hosepipe served run", default=None)
+
+
+def as_delivered(result: Result) -> Result:
+    """In a served run that is being stopped, `result` cut to the text that its client has. Otherwise `result`."""
+    job = _current.get()
+    length = None if job is None else job.delivered_length()
+    return result if length is None else result.cut(length)
 
 
 class Job:
@@ -56,6 +67,8 @@ class Job:
         tree = Tree(self._replay, self._entry.note) if start.tree else None
         options = Options(context=identity, handlers=[*handlers, tree] if tree else handlers)
         ending = CANCELLED
+        if start.mode != "events":
+            _current.set(self)
         try:
             with self._scope:
                 async with actors(stop=True) as nursery:
@@ -96,6 +109,13 @@ class Job:
             await target.pour(
                 "stream" if self._input is None else "transform", source, self._replay, **options
             )
+
+    def delivered_length(self) -> int | None:
+        """None unless the run is being stopped, since until then its client may yet get everything."""
+        if self._replay.ended or not self._scope.cancel_called:
+            return None
+        used, sent = (self._stopped_as or {}).get("seq"), self._replay.sent
+        return self._replay.length_up_to(sent if used is None else used)
 
     async def linger(self) -> None:
         """Keep the ended run for whoever resumes it."""
@@ -140,7 +160,7 @@ class Job:
             self._input.end()
 
     def stop(self, ending: Fields) -> None:
-        if ending == CANCELLED:
+        if ending["type"] == "cancelled":
             self._replay.unwanted = True
             self._replay.progress(self._replay.sent, self._replay.acked)
         if not self._replay.ended:

@@ -68,6 +68,8 @@ class Ack:
 @frozen
 class Cancel:
     run: str
+    #: The last item that the client has used, if it says.
+    after: int | None
 
 
 @frozen
@@ -162,7 +164,9 @@ def _message(fields: dict[str, Any], run: str | None) -> ClientMessage:
             after = _number(fields, "after", 0)
             ack = _number(fields, "ack", 0) if "ack" in fields else after
             return Resume(run, after, min(ack, after), _window(fields), _flag(fields, "extras"))
-    return Cancel(run) if kind == "cancel" else EndInput(run)
+        case "cancel":
+            return Cancel(run, _number(fields, "after", 0) if "after" in fields else None)
+    return EndInput(run)
 
 
 def _start(fields: dict[str, Any], run: str) -> Start:

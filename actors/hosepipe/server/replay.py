@@ -70,6 +70,8 @@ class Replay:
         self._dropped = self._charged = self._bytes = self._turn = self._settle_at = 0
         # The bytes written up to the last dropped item, and up to each that is kept.
         self._totals = array("Q", [0])
+        # The characters of text in all the dropped items, and in each that is kept.
+        self._lengths = [0]
         self._writers = ParkingLot()
         self._forgotten = False
         self._input_bytes = 0
@@ -82,8 +84,16 @@ class Replay:
     def bytes_after(self, seq: int) -> int:
         return self._bytes - self._totals[max(seq - self._dropped, 0)]
 
+    def length_up_to(self, seq: int) -> int:
+        return sum(self._lengths[: max(seq - self._dropped, 0) + 1])
+
     def put(self, item: object) -> bool:
-        text = encode_basestring_ascii(item) if type(item) is str else encode(item)
+        if isinstance(item, str):
+            text = encode_basestring_ascii(item)
+            self._lengths.append(len(item))
+        else:
+            text = encode(item)
+            self._lengths.append(0)
         self._append(text)
         self._bytes = total = self._bytes + len(text) + ITEM_BYTES
         self._totals.append(total)
@@ -156,6 +166,7 @@ class Replay:
     def _trim(self, seq: int) -> None:
         if seq > self._dropped:
             del self._totals[: seq - self._dropped]
+            self._lengths[: seq - self._dropped + 1] = [self.length_up_to(seq)]
             self._dropped = seq
             self._entry.trim(seq)
 

@@ -124,7 +124,7 @@ class Session:
                     delivery = outbox.deliver(run, cursor, 0, None, reads=False)
                 if not delivery.stopping:
                     delivery.stopping = True
-                    delivery.cursor.owner.stop(CANCELLED)
+                    delivery.cursor.owner.stop({**CANCELLED, "seq": message.after})
                     delivery.wake()
             case _ if delivery is None:
                 raise Refusal("unknown_run", "start or resume a run on this connection before its input")

@@ -33,7 +33,8 @@ class Owner(Protocol):
 
     def end_input(self) -> None: ...
 
-    def stop(self, ending: Fields) -> None: ...
+    def stop(self, ending: Fields) -> None:
+        """Its "seq", unless that is missing or None, is the last item that the client has used."""
 
 
 class Entry(Protocol):

@@ -29,6 +29,8 @@ class Run {
   #wake = () => {};
   #error = null;
   #stopping = false;
+  // The last item read, once the loop has been left.
+  #after = undefined;
   #stamp = undefined;
   // Each `start` or `resume` that got no answer may yet arrive, and take the run from a later one.
   #unanswered = 0;
@@ -40,7 +42,7 @@ class Run {
 
   cancel() {
     this.#stopping = true;
-    if (!this.outcome) this.send({ type: "cancel", run: this.id });
+    if (!this.outcome) this.send({ type: "cancel", run: this.id, after: this.#after });
   }
 
   async *[Symbol.asyncIterator]() {
@@ -58,6 +60,7 @@ class Run {
       }
       if (this.#error) throw this.#error;
     } finally {
+      this.#after = this.seq;
       this.cancel();
     }
   }
