@@ -22,6 +22,7 @@ from hosepipe import (
     ProviderError,
     Reasoning,
     Reject,
+    StreamTruncated,
     ToolCall,
     ToolResult,
     moderate,
@@ -379,3 +380,69 @@ async def test_a_moderator_may_share_a_limit_with_a_pipe_further_up_the_stream(a
     pipe = Pipe(Scripted("x"), guards=guards, transformation=Pipeline(Pipe(model), sentences()))
     with trio.fail_after(1):
         assert "".join(await streamed(pipe)) == "One. " * 200
+
+
+async def test_each_guard_sees_a_providers_error_once_and_before_any_handler(autojump_clock):
+    handler, guards = Everything(), [redact("busy", "very busy")]
+    model = Scripted([ProviderError("busy", retryable=True)], [ProviderError("still busy")])
+    child = Pipe(model, guards=[redact("still", "still, still")])
+    with pytest.raises(ProviderError) as caught:
+        await Pipe(Scripted("x"), reasoning=child, guards=guards).invoke("hi", handlers=[handler])
+    assert str(caught.value) == "still, still very busy"
+    assert [str(one) for one in handler.seen if isinstance(one, Exception)] == [
+        "very busy",
+        *["still, still very busy"] * 3,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("message", "delay", "shown"),
+    [
+        ("no such model", 1, "no such model"),
+        (f"cannot say {ADDRESS}", 1, "[the message was withheld by a guard]"),
+        ("no such model", 1000, "[the message was withheld by a guard]"),
+    ],
+)
+async def test_an_async_guard_judges_an_errors_message(autojump_clock, caplog, message, delay, shown):
+    judged = []
+
+    async def check(text):
+        judged.append(text)
+        await trio.sleep(delay)
+        return ADDRESS not in text
+
+    def failing():
+        return Pipe(Scripted([ProviderError(message, status=400, retry_after=3)]), guards=[moderate(check)])
+
+    with trio.fail_after(6), pytest.raises(ProviderError) as caught:
+        await failing().invoke("hi")
+    error = caught.value
+    assert (str(error), error.status, error.retry_after, judged) == (shown, 400, 3, [message])
+    assert ADDRESS not in await observe(failing(), caplog)
+
+
+async def test_a_stop_does_not_wait_for_the_verdict_on_an_error(autojump_clock):
+    async def check(text):
+        await trio.sleep_forever()
+
+    async def fail(text):
+        raise ValueError(ADDRESS)
+
+    handler = Everything()
+    pipe = Pipe(Scripted("x"), reasoning=fail, guards=[moderate(check)])
+    with trio.move_on_after(1):
+        await pipe.invoke("hi", handlers=[handler])
+    assert trio.current_time() == 1
+    assert "ValueError('[the message was withheld" in repr(handler.seen) and ADDRESS not in repr(handler.seen)
+
+
+async def test_a_providers_error_that_cannot_be_rewritten_is_still_retried(autojump_clock):
+    class Cut(StreamTruncated):
+        def __str__(self):
+            return ADDRESS
+
+    model = Scripted([Cut(status=503)], [Cut(status=503)])
+    with pytest.raises(StreamTruncated, match=r"Cut: \[redacted\]") as caught:
+        await Pipe(model, retries=1, guards=[redact(EMAIL)]).invoke("hi")
+    error = caught.value
+    assert (model.calls, error.status, error.retryable, error.__context__) == (2, 503, True, None)

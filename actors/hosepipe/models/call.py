@@ -105,8 +105,11 @@ class ModelCall:
             failure = error
             if self.run.guards and isinstance(error, Exception):
                 error.__cause__ = error.__context__ = None  # A cause may hold part of a secret.
-                if (failure := guard_error(self.run.guards, error)) is not error:
-                    raise failure from None
+                if (failure := await guard_error(self.run, error)) is not error:
+                    try:
+                        raise failure from None
+                    finally:
+                        failure.__context__ = None
             raise
         finally:
             self._latency_ms = (trio.current_time() - attempt.started_at) * 1000

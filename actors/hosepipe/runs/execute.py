@@ -81,14 +81,17 @@ async def _observed(run: Run, mode: Mode, source: Any, out: Sink[Any] | None) ->
                 run.meter.mark()
                 run.meter.count = 1
     except Exception as error:
-        failure = guard_error(run.guards, error) if run.guards and not _is_blamed(run, error) else error
+        failure = await guard_error(run, error) if run.guards and not _is_blamed(run, error) else error
         _blame(run, failure)
         if isinstance(failure, HosepipeError) and runnable.speaks:
             failure.partial = run.partial_result()
         _finish(run, lifecycle, None, failure)
         if failure is error:
             raise
-        raise failure from None
+        try:
+            raise failure from None
+        finally:
+            failure.__context__ = None  # It is the error that could not be guarded.
     except BaseException as error:
         _finish(run, lifecycle, None, error)
         raise

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from copy import copy, deepcopy
+from math import inf
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import attrs
+import trio
 
 from ..errors import ConfigurationError, HosepipeError, ProviderError, ToolError
 from ..streams import Collector, Limits, Sink, concat, errand
 from .node import accepts
 from .run import Run, current
+
+#: Seconds that an error waits for the verdicts of async guards.
+_ERROR_PATIENCE = 5
 
 
 @runtime_checkable
@@ -49,7 +54,7 @@ def _fresh(spec: Any) -> Guard:
 judged_run: ContextVar[Run | None] = ContextVar("hosepipe judged run", default=None)
 
 
-async def _verdict(released: object) -> Any:
+async def _verdict(released: object, deadline: float = inf) -> Any:
     if isinstance(released, str):
         return released
     if not isinstance(released, Awaitable):
@@ -57,7 +62,8 @@ async def _verdict(released: object) -> Any:
 
     async def judge() -> Any:
         judged_run.set(current.get())
-        return await released
+        with trio.fail_at(deadline):
+            return await released
 
     # As an errand it is also outside the run, so a pipe that it calls shows the unguarded text to nobody.
     return await errand(judge)
@@ -69,7 +75,7 @@ class Guarded:
     def __init__(self, specs: Sequence[GuardSpec], onward: Sink[Any], limits: Limits) -> None:
         self._specs = specs
         self._dicts: Collector[dict[Any, Any]] = Collector(limits)
-        self._guards = [_fresh(spec) for spec in specs]
+        self.guards = [_fresh(spec) for spec in specs]
         self._onward = onward
         self._judging: tuple[Any, list[Guard]] | None = None
 
@@ -79,7 +85,7 @@ class Guarded:
         if not isinstance(item, str):
             self._judging = (guard_value(self._specs, item), [])
             return True
-        return self._feed(item, self._guards)
+        return self._feed(item, self.guards)
 
     def _feed(self, text: Any, guards: list[Guard]) -> bool:
         for guard in guards:
@@ -107,16 +113,16 @@ class Guarded:
         for item in held:
             if self._onward.put(await guard_value(self._specs, item)):
                 await self._onward.pause()
-        for position, guard in enumerate(self._guards, 1):
+        for position, guard in enumerate(self.guards, 1):
             text = guard.finish()
-            if self._feed(await _verdict(text), self._guards[position:]):
+            if self._feed(await _verdict(text), self.guards[position:]):
                 await self.pause()
 
 
-async def guard_text(specs: Sequence[GuardSpec], text: str) -> str:
+async def guard_text(specs: Sequence[GuardSpec], text: str, deadline: float = inf) -> str:
     for spec in specs if text else ():
         guard = _fresh(spec)
-        text = await _verdict(guard.feed(text)) + await _verdict(guard.finish())
+        text = await _verdict(guard.feed(text), deadline) + await _verdict(guard.finish(), deadline)
     return text
 
 
@@ -137,14 +143,14 @@ async def guard_value(specs: Sequence[GuardSpec], value: Any) -> Any:
         return type(value)([await guard_value(specs, item) for item in value])
     if isinstance(value, tuple) and hasattr(value, "_make"):
         return value._make([await guard_value(specs, item) for item in value])
-    guarded_copy = copy(value) if (names := _field_names(value)) else value
+    guarded_copy = copy(value) if (names := field_names(type(value))) else value
     for name in names:
         object.__setattr__(guarded_copy, name, await guard_value(specs, getattr(value, name)))
     return guarded_copy
 
 
-def _field_names(value: Any) -> list[str]:
-    kind = type(value)
+def field_names(kind: type) -> list[str]:
+    """Those of an attrs class, a dataclass or a pydantic model. Any other class has none."""
     if attrs.has(kind):
         return [field.name for field in attrs.fields(kind)]
     if dataclasses.is_dataclass(kind):
@@ -152,27 +158,57 @@ def _field_names(value: Any) -> list[str]:
     return list(getattr(kind, "model_fields", ()))
 
 
-def guard_error(specs: Sequence[GuardSpec], error: Exception) -> Exception:
-    """`error`, with its message guarded and its causes cut off if need be, or else a stand-in for it."""
+async def guard_error(run: Run, error: Exception) -> Exception:
+    """`error`, with its message guarded and its causes cut off if need be, or else a stand-in for it.
+
+    A run guards an error once. A message that has no verdict in time, or before a stop, is withheld.
+    """
     if isinstance(error, HosepipeError) and not isinstance(error, ProviderError | ToolError):
         return error  # The engine's own errors quote guarded text only.
+    if vars(error).get("_hosepipe_guarded") != run.id:
+        error = await _rewritten(run.guards, error)
+        vars(error)["_hosepipe_guarded"] = run.id
+    return error
 
-    def is_clean(error: BaseException) -> bool:
-        return all(_guard_at_once(specs, text) == text for text in _messages(error) if text)
 
-    if is_clean(error):
+async def _rewritten(specs: Sequence[GuardSpec], error: Exception) -> Exception:
+    deadline = trio.current_time() + _ERROR_PATIENCE
+    verdicts: dict[str, str] = {}
+
+    async def guarded(text: str) -> str:
+        if text not in verdicts:
+            try:
+                safe = await guard_text(specs, text, deadline)
+            except (Exception, trio.Cancelled):  # A cancellation comes again at the next checkpoint.
+                safe = "[the message was withheld by a guard]"
+            verdicts.setdefault(safe, safe)
+            verdicts[text] = safe
+        return verdicts[text]
+
+    async def is_clean() -> bool:
+        for text in _messages(error):
+            if await guarded(text) != text:
+                return False
+        return True
+
+    if await is_clean():
         return error
     error.__cause__ = error.__context__ = None
     if notes := vars(error).get("__notes__"):
-        notes[:] = [_guard_at_once(specs, str(note)) for note in notes]
+        notes[:] = [await guarded(str(note)) for note in notes]
     message = str(error)
     if len(error.args) == 1 and isinstance(error.args[0], str) and not isinstance(error, BaseExceptionGroup):
-        error.args = (guarded := _guard_at_once(specs, error.args[0]),)
-        if str(error) in (guarded, repr(guarded)):
+        error.args = (argument := await guarded(error.args[0]),)
+        if str(error) in (argument, repr(argument)):
             return error
-    if is_clean(error):
+    if await is_clean():
         return error
-    stand_in = HosepipeError(f"{type(error).__name__}: {_guard_at_once(specs, message)}")
+    kind: type[Any] = HosepipeError
+    if isinstance(error, ProviderError):
+        kind = next(base for base in type(error).__mro__ if base.__module__ == kind.__module__)
+    stand_in: Exception = kind(f"{type(error).__name__}: {await guarded(message)}")
+    for name in ("retryable", "retry_after", "status") if isinstance(error, ProviderError) else ():
+        setattr(stand_in, name, getattr(error, name, None))
     return stand_in.with_traceback(error.__traceback__)
 
 
@@ -185,19 +221,3 @@ def _messages(error: BaseException) -> Iterator[str]:
             yield from map(str, [one, *one.args, *getattr(one, "__notes__", ())])
             unvisited += [cause for cause in (one.__cause__, one.__context__) if cause is not None]
             unvisited += one.exceptions if isinstance(one, BaseExceptionGroup) else ()
-
-
-def _guard_at_once(specs: Sequence[GuardSpec], text: str) -> str:
-    for spec in specs:
-        guard = _fresh(spec)
-        try:
-            parts = [guard.feed(text)]
-            if isinstance(parts[0], str):
-                parts.append(guard.finish())
-        except Exception:
-            return "[the message was withheld by a guard]"
-        if isinstance(parts[-1], Coroutine):
-            parts[-1].close()  # Reporting an error does not wait for a moderator.
-        elif isinstance(parts[-1], str):
-            text = f"{parts[0]}{parts[1]}"
-    return text
