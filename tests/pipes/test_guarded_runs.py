@@ -446,3 +446,73 @@ async def test_a_providers_error_that_cannot_be_rewritten_is_still_retried(autoj
         await Pipe(model, retries=1, guards=[redact(EMAIL)]).invoke("hi")
     error = caught.value
     assert (model.calls, error.status, error.retryable, error.__context__) == (2, 503, True, None)
+
+
+async def look():
+    return "sunny"
+
+
+async def over_two_turns(first, second, guards, part=str):
+    """The text or the thinking of two turns, which must be the same however they are cut into chunks."""
+    texts = set()
+    for size in (1, 3, 1000):
+        turns = [[part(text[at : at + size]) for at in range(0, len(text), size)] for text in (first, second)]
+        model, heard = Scripted([*turns[0], ToolCall("1", "look", {})], turns[1]), []
+        result = await Pipe(model, tools=[look], guards=guards).streaming_callbacks(heard.append).run("hi")
+        texts |= {result.text + result.reasoning, "".join(heard)}
+        assert KEY not in repr(result)
+    (text,) = texts
+    return text
+
+
+READY = [redact(EMAIL), redact(API_KEY), redact(CARD_NUMBER)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "answer"),
+    [
+        ("Let me look", f"{KEY} is it", "Let me look\n[redacted] is it"),
+        ("Let me look", KEY, "Let me look\n[redacted]"),
+        ("Pay 4111 1111 1111 1111", "12345 is due", "Pay [redacted]\n12345 is due"),
+        (f"Ask {ADDRESS}", KEY, "Ask [redacted]\n[redacted]"),
+        (f"It is {KEY[:9]}", f"{KEY[9:]} now", "It is [redacted] now"),
+        (f"It is {KEY[:25]}", f"{KEY[25:]} now", "It is [redacted] now"),
+        ("Let me lo", "ok again", "Let me look again"),
+    ],
+)
+async def test_a_secret_beside_or_across_the_end_of_a_turn(first, second, answer):
+    assert await over_two_turns(first, second, READY) == answer
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "thinking"),
+    [
+        ("Ask kim@exa", "mple.org now", "Ask kim@exa[redacted] now"),
+        (f"It is {KEY[:25]}", KEY[25:], "It is [redacted][redacted]"),
+        (f"Ask {ADDRESS}", f"{KEY} now", "Ask [redacted][redacted] now"),
+        ("Let me look", f"{KEY} is it", "Let me look[redacted] is it"),
+        ("Let me lo", "ok again", "Let me look again"),
+    ],
+)
+async def test_a_secret_across_two_stretches_of_thinking_is_never_whole(first, second, thinking):
+    assert await over_two_turns(first, second, READY, Reasoning) == thinking
+
+
+async def test_a_secret_across_thinking_that_the_answer_interrupts():
+    model = Scripted([Reasoning("Ask kim@"), "One ", Reasoning("exa"), "two", Reasoning("mple.org now")])
+    result = await Pipe(model, guards=READY).run("hi")
+    assert (result.text, result.reasoning) == ("One two", "Ask kim@exa[redacted] now")
+
+
+@pytest.mark.parametrize(
+    ("guards", "part"),
+    [
+        ([stop_on(r"\bword")], str),
+        ([stop_on("badword")], Reasoning),
+        ([redact("badw.*", max_length=5)], Reasoning),
+        ([redact("badw"), redact(r"\bword")], str),
+    ],
+)
+async def test_a_match_at_a_seam_that_cannot_be_replaced_stops_the_run(guards, part):
+    with pytest.raises(GuardRejected):
+        await over_two_turns("a bad", "word here", guards, part)

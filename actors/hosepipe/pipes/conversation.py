@@ -98,8 +98,7 @@ class Conversation:
         )
         # A plain answer is the text of all the turns, so guards see it as one, and catch a secret that spans two.
         turn.lags = pipe.shape is None
-        if not turn.lags:
-            await self._speech.finish()
+        await (self._speech.end_turn() if turn.lags else self._speech.finish())
         metadata = turn.call.metadata()
         calls = await _guard_calls(metadata.tool_use, pipe.tool_input_guards)
         if run.guards or pipe.tool_input_guards:

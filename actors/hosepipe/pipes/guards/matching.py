@@ -62,6 +62,8 @@ class Redactor:
         self._max_length = max_length
         self._replace = replace
         self._max_held = max_length + min(probe.ahead, max_length)
+        #: How far from a place the text can matter to the matches around it.
+        self.reach = 2 * (self._max_held + probe.behind)
         self._stops_early = replace is _stop and probe.monotonic
         self._window = ""
         self._start = 0  # where the held text starts in the window
@@ -94,6 +96,23 @@ class Redactor:
         released += self._window[self._start :]
         self._start = len(self._window)
         return released
+
+    def spans_until(self, text: str, place: int, ended: bool) -> list[tuple[int, int]] | None:
+        """The matches in `text` that begin before `place` or look back at it; None if they are undecided."""
+        spans = []
+        for match in (self._probe.pattern if ended else self._probe.rewritten).finditer(text):
+            if match.start() >= place + self._probe.behind:
+                break
+            if match.end() == len(text) and not ended:
+                return None
+            spans.append(match.span())
+        return spans
+
+    def replacement_at(self, text: str, start: int) -> str:
+        match = self._probe.pattern.match(text, start)
+        if match is None or len(match[0]) > self._max_length:
+            raise self._too_long()
+        return self._replace(match)
 
     def _catch_up(self) -> str:
         text = "".join(self._unscanned)
