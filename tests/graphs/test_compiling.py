@@ -131,3 +131,16 @@ def test_a_type_checker_follows_the_types(tmp_path):
     command = [sys.executable, "-m", "mypy", "--strict", "--disable-error-code=empty-body", "typed.py"]
     checked = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
+
+
+@pytest.mark.parametrize(
+    "other", [lambda at: END, lambda at: f"n{at}", lambda at: "n0"], ids=["exit", "self", "top"]
+)
+async def test_a_long_chain_of_branches_or_loops(other):
+    graph = Graph().add_edge(START, "n0")
+    for at in range(1000):
+        onward = f"n{at + 1}" if at < 999 else END
+        graph.add_node(f"n{at}", abs).add_branch(
+            f"n{at}", lambda _, onward=onward: onward, [onward, other(at)]
+        )
+    assert await graph.compile().invoke(-1) == 1

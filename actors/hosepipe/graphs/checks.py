@@ -32,7 +32,7 @@ def _names(vertices: dict[str, Vertex], fine: set[str]) -> str:
 
 
 def check_types(plan: Plan) -> None:
-    may_meet = {port for ports in plan.meetings.values() for port in ports}
+    may_meet = plan.meetings.of(plan.meetings.forks)
     for port, senders in plan.senders.items():
         vertex = plan.vertices[port.name]
         takes = _annotations(vertex)[0]

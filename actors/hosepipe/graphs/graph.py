@@ -135,7 +135,8 @@ class Graph(HasCallbacks, Generic[In, Out]):
                 raise ConfigurationError(f"from {source!r} to {target!r}: nothing leaves END or enters START")
             vertices[sender].targets.append(target)
 
-        for source, target in dict.fromkeys(self._edges):
+        edges = dict.fromkeys(self._edges)
+        for source, target in edges:
             connect(source, target, source)
         for source, chooser, targets in self._branches:
             name = f"{source}?"
@@ -146,7 +147,7 @@ class Graph(HasCallbacks, Generic[In, Out]):
             vertices[name] = Vertex(name, chooser, source=source)
             for target in dict.fromkeys(targets):
                 connect(source, target, name)
-                if target in vertices[source].targets:
+                if (source, target) in edges:
                     raise ConfigurationError(f"{source!r} has both an edge and a branch to {target!r}")
             vertices[source].targets.append(name)
         return vertices
