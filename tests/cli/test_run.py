@@ -34,6 +34,11 @@ async def test_any_runnable_or_function_is_a_target_and_a_pipe_gets_its_exact_te
     assert (ended.status, ended.out) == (0, answer)
 
 
+async def test_a_pipe_that_leads_to_a_terminal_can_have_control_characters_made_visible():
+    ended = await hosepipe("run", "apps:controls", "--escape", "hi")
+    assert (ended.status, ended.out) == (0, f"{SHOWN}\n")
+
+
 async def test_a_file_is_a_target_whatever_its_name_and_imports_its_neighbours(tmp_path):
     (tmp_path / "queue.py").write_text("from neighbour import greet\n")
     (tmp_path / "neighbour.py").write_text("def greet(name): return 'Hello, ' + name\n")

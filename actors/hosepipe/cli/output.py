@@ -20,14 +20,16 @@ from .failures import OutputClosed
 class Output:
     """Writes the answer to standard output and the asides to standard error, each on lines of its own.
 
-    A file or a pipe gets the answer exactly. A terminal gets it with control characters made visible.
+    A file or a pipe gets the answer exactly, unless `escape` asks for what a terminal gets: the answer with
+    control characters made visible.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, escape: bool = False) -> None:
         if sys.stdout is None:
             raise OutputClosed
         self._descriptor = sys.stdout.fileno()
         self._is_terminal = sys.stdout.isatty()
+        self._escape = escape or self._is_terminal
         self._encoding = sys.stdout.encoding if self._is_terminal else "utf-8"
         self._write_aside = TerminalWriter(sys.stderr)
         self._in_answer_line = self._in_aside_line = False
@@ -63,7 +65,7 @@ class Output:
         await trio.to_thread.run_sync(self._write_all, text, abandon_on_cancel=True)
 
     def _write_all(self, text: str) -> None:
-        data = memoryview((printable(text) if self._is_terminal else text).encode(self._encoding, "replace"))
+        data = memoryview((printable(text) if self._escape else text).encode(self._encoding, "replace"))
         try:
             while data:
                 try:

@@ -45,6 +45,9 @@ def run(
     temperature: Annotated[float | None, Option(min=0, metavar="T", help="The model's temperature.")] = None,
     target: Annotated[str | None, Option(metavar="NAME", help="Which target, if not chat.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print the events as JSON lines.")] = False,
+    escape: Annotated[
+        bool, Option("--escape", help="Make control characters visible in a pipe too.")
+    ] = False,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Do not show reasoning and children.")] = False,
     stats: Annotated[bool, Option("--stats", help="Print the stream's metrics afterwards.")] = False,
     trace: Annotated[bool, Option("--trace", help="Draw the run as a waterfall afterwards.")] = False,
@@ -76,7 +79,7 @@ def run(
     prompt = _read_prompt(words[0] if words else None)
 
     logging.basicConfig(handlers=[OneLineLog()])
-    output, recorder, early_stops = Output(), Recorder(), EarlyStops()
+    output, recorder, early_stops = Output(escape), Recorder(), EarlyStops()
     handlers = [early_stops, recorder] if stats or trace else [early_stops]
     if runnable.callbacks.enabled and not (quiet or as_json or sys.stderr is None):
         runnable.streaming_callbacks(output.aside)
