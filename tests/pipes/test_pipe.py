@@ -11,6 +11,7 @@ from hosepipe import (
     Pipe,
     Pipeline,
     Reasoning,
+    StreamTruncated,
     Usage,
     sentences,
     stop_on,
@@ -162,3 +163,10 @@ async def test_a_stop_or_a_rejected_prompt_never_erases_the_history():
 
 async def test_half_a_character_in_a_prompt_is_replaced():
     assert (await Pipe(Scripted("ok")).run("hi \ud800")).messages[0].text == "hi �"
+
+
+async def test_a_cut_answer_is_not_retried_even_if_nobody_is_listening():
+    model = Scripted(["The total is", StreamTruncated()], ["whole"])
+    with pytest.raises(StreamTruncated) as caught:
+        await Pipe(model).invoke("hi")
+    assert (caught.value.partial.text, model.calls) == ("The total is", 1)
