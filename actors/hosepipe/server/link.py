@@ -183,7 +183,7 @@ class Link:
 
         async def ping() -> None:
             with suppress(*CLOSED):
-                await until_silent(socket.ping, timeout, timeout)
+                await until_silent(socket, timeout, timeout)
             nursery.cancel_scope.cancel()
 
         opened_at = trio.current_time()

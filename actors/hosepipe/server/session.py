@@ -51,7 +51,7 @@ class Session:
         self._outbox.idle.unpark()
 
     async def _ping(self) -> None:
-        await until_silent(self._socket.ping, self._jobs.limits.ping_interval, self._jobs.limits.ping_timeout)
+        await until_silent(self._socket, self._jobs.limits.ping_interval, self._jobs.limits.ping_timeout)
 
     async def _write(self) -> None:
         outbox, send = self._outbox, self._socket.send_message

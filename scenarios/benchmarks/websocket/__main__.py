@@ -42,7 +42,7 @@ async def memory(_: int, missed: list[str]) -> None:
     for target, connections in (("pipe", 5000), ("pipe", 50), ("plain", 5000)):
         size = await loads.open_runs(target, 5000, connections) / 1000
         label = f"{TARGETS[target]}, {connections} connections"
-        print(f"  {label:38}{size:6.1f}{verdict(target, size < 100, 'under 100 kB', missed)}")
+        print(f"  {label:44}{size:6.1f}{verdict(target, size < 100, 'under 100 kB', missed)}")
 
 
 async def burst(rounds: int, missed: list[str]) -> None:
