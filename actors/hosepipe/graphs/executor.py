@@ -197,7 +197,7 @@ class Executor:
                 continue
             if inlet.port in self._fan_ins:
                 sink = Converted(sink, partial(_keyed, self._plan.ranked(key)))
-            sinks.append(Converted(sink, private_copy) if position else sink)
+            sinks.append(Converted(sink, private_copy, keeps_text=True) if position else sink)
         actor.readers = len(sinks)
         if not sinks:
             actor.stop()

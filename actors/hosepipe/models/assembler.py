@@ -83,6 +83,14 @@ class Assembler:
             self._forget()
         return text
 
+    def add_texts(self, texts: list[str]) -> list[str]:
+        """Like `add_text` for each, leaving out those with nothing to show."""
+        whole = "".join(texts)
+        if self._text.half or not (all(texts) and (whole.isascii() or encodable(whole) == whole)):
+            return list(filter(None, map(self.add_text, texts)))
+        self.add_text(whole)
+        return texts
+
     def _forget(self) -> None:
         if not self._may_forget:
             raise too_large(self._limit)

@@ -13,7 +13,7 @@ from attrs import evolve, frozen
 from ..errors import ProviderError, StreamTimeout
 from ..events import CallMetadata, Usage
 from ..runs import Lifecycle, Run, guard_error
-from ..streams import TURN, Sink, drive
+from ..streams import SHORT_TEXT, TURN, Sink, drive, room_in
 from .assembler import Assembler
 from .deltas import Delta, ReasoningDelta, Report
 from .provider import Model, Provider, Request
@@ -131,6 +131,7 @@ class _Reading:
         self._attempt = attempt
         self._assembler = call.assembler
         self._add_text = call.assembler.add_text
+        self._text: Any = call.text
         self._put_text = call.text.put
         self._now = trio.lowlevel.current_clock().current_time
         self._scope = trio.CancelScope(relative_deadline=call.patience.first_chunk_timeout)
@@ -164,6 +165,18 @@ class _Reading:
             self._due = self._call.text
             return True
         return False
+
+    def room(self) -> int:
+        if not self._call.delivered:
+            return 0
+        return min(room_in((self._text,)), self._assembler.room // SHORT_TEXT - 1)
+
+    def put_all(self, texts: list[str]) -> bool:
+        if self._now() > self._move_deadline_at:
+            self._move_deadline()
+        shown = self._assembler.add_texts(texts)
+        self._due = self._call.text if shown else None
+        return self._text.put_all(shown) if shown else True
 
     def _put_other(self, delta: Delta) -> bool:
         if not self._begun and delta != "" and not isinstance(delta, Report):

@@ -35,6 +35,10 @@ class _Answer(Fanout[Any]):
         self._meter.count += 1
         return super().put(item)
 
+    def put_all(self, texts: list[str]) -> bool:
+        self._meter.count += len(texts)
+        return super().put_all(texts)
+
 
 class Answering:
     def __init__(self, pipe: Pipe[Any], run: Run, prompt: Prompt, out: Sink[Any] | None) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..events import Role, TextDelta, to_text
-from ..streams import TURN, Channel, Fanout, Meter, Sink
+from ..streams import TURN, Channel, Fanout, Meter, Sink, room_in
 from .callbacks import Chunk, Listener, edition
 from .lanes import Lane
 
@@ -93,7 +93,7 @@ class Voice(Fanout[str]):
         #: Every lane that has been sent this voice's chunks.
         self.lanes: set[Lane] = set()
         self._thinking = thinking
-        self._onward = onward
+        self._onward: Any = onward
         self._meter = meter or Meter()
         self._events = run.event_queues
         self._edition = -1
@@ -132,6 +132,23 @@ class Voice(Fanout[str]):
         # With no queue to fill, only the count makes the writer yield.
         return True if self.due else not meter.count % TURN
 
+    def room(self) -> int:
+        if self._events or self._edition != edition.number:
+            return 0
+        return room_in(self._channels if self._onward is None else [self._onward, *self._channels])
+
+    def put_all(self, texts: list[str]) -> bool:
+        if self._edition != edition.number:
+            return max(map(self.put, texts))
+        self._meter.count += len(texts)
+        self.due = [self._onward] if self._onward is not None and self._onward.put_all(texts) else []
+        if self._channels:
+            chunks = list(map(Chunk, texts))
+            for chunk in chunks:
+                chunk._source = self
+            self.due += [channel for channel in self._channels if channel.put_all(chunks)]
+        return bool(self.due)
+
 
 class AnswerVoice(Voice):
     """A sink that speaks a call's final answer to the `callbacks=` of that call alone."""
@@ -151,3 +168,7 @@ class AnswerVoice(Voice):
         except Exception:
             text = str(item)  # It has no JSON form.
         return Voice.put(self, text) if text else False
+
+    def put_all(self, texts: list[str]) -> bool:
+        said = list(filter(None, texts))
+        return Voice.put_all(self, said) if said else False

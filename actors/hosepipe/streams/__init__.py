@@ -1,11 +1,13 @@
 """Bounded streams: reader and writer, overflow policies, copy, merge and concat."""
 
+from .bursts import room_in
 from .channel import Channel
 from .concat import NO_DEFAULT, Collector, EmptyStream, RankedKey, concat, register_concat, too_large
 from .fan import Named, merge, merge_named, pump
 from .limits import (
     ANY_SIZE,
     DEFAULT_LIMITS,
+    SHORT_TEXT,
     TURN,
     Limits,
     Overflow,
@@ -14,7 +16,7 @@ from .limits import (
     check_positive,
     size_of,
 )
-from .reader import Derived, Reader, Statistics
+from .reader import Derived, Reader, Statistics, Whole
 from .sinks import Converted, Fanout, Meter, Sink, drive, put_value
 from .tasks import ActorScope, actors, errand
 from .writer import Writer, as_failure, open_stream
@@ -23,6 +25,7 @@ __all__ = [
     "ANY_SIZE",
     "DEFAULT_LIMITS",
     "NO_DEFAULT",
+    "SHORT_TEXT",
     "TURN",
     "ActorScope",
     "Channel",
@@ -39,6 +42,7 @@ __all__ = [
     "Reader",
     "Sink",
     "Statistics",
+    "Whole",
     "Writer",
     "actors",
     "as_failure",
@@ -54,6 +58,7 @@ __all__ = [
     "pump",
     "put_value",
     "register_concat",
+    "room_in",
     "size_of",
     "too_large",
 ]

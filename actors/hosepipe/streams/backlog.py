@@ -12,7 +12,10 @@ _ITEM_OVERHEAD = 64
 
 
 class Backlog:
-    """`items` and `sizes` are parallel, and `bytes` is the sum of `sizes`. `Channel` adds and takes inline."""
+    """`Channel` adds and takes inline, and takes from `items` alone.
+
+    After `settle`, `items` and `sizes` are parallel again. `bytes` is always the sum of `sizes`.
+    """
 
     __slots__ = ("bytes", "capacity", "coalesced", "dropped", "items", "max_bytes", "peak_bytes", "sizes")
 
@@ -23,8 +26,23 @@ class Backlog:
         self.sizes: deque[int] = deque()
         self.bytes = self.peak_bytes = self.dropped = self.coalesced = 0
 
+    def settle(self) -> None:
+        if not self.items:
+            self.sizes.clear()
+            self.bytes = 0
+        while len(self.sizes) > len(self.items):
+            self.bytes -= self.sizes.popleft()
+
+    def extend(self, texts: list[str]) -> None:
+        self.settle()
+        sizes = list(map(len, texts))
+        self.items += texts
+        self.sizes += sizes
+        self.bytes += sum(sizes)
+        if self.bytes > self.peak_bytes:
+            self.peak_bytes = self.bytes
+
     def take(self) -> Any:
-        self.bytes -= self.sizes.popleft()
         item = self.items.popleft()
         return item.value() if type(item) is Joined else item
 
@@ -32,10 +50,12 @@ class Backlog:
         return [item.value() if type(item) is Joined else item for item in self.items]
 
     def full(self) -> bool:
+        self.settle()
         return len(self.items) >= self.capacity or self.bytes >= self.max_bytes
 
     def overflowing(self) -> bool:
         """Whether the newest item arrived when the backlog was already full."""
+        self.settle()
         count = len(self.items)
         return count > self.capacity or (count > 1 and self.bytes - self.sizes[-1] >= self.max_bytes)
 
@@ -51,6 +71,7 @@ class Backlog:
         return True
 
     def drop(self, position: int) -> None:
+        self.settle()
         self.bytes -= self.sizes[position]
         del self.items[position], self.sizes[position]
         self.dropped += 1

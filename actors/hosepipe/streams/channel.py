@@ -8,11 +8,13 @@ Invariants:
 - `put` never blocks and never refuses, so an item reaches every copy or none. When it returns True, the
   writer awaits `pause` before its next item. The overflow policy applies there.
 - `_credit` is how many items may be put before a pause, and is never more than the free slots.
-- `_turn` is how many items may be taken on the fast path. It is 0 whenever a read needs more care.
+- `_turn` is how many items may be taken before the reader yields.
+- `_coro` is `NOT_RUNNING` whenever a read needs more care than the fast path gives.
 """
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any, TypeVar
@@ -23,13 +25,24 @@ from trio.lowlevel import checkpoint, checkpoint_if_cancelled, enable_ki_protect
 from ..errors import LimitExceeded, SlowConsumer
 from .backlog import Backlog
 from .concat import NO_DEFAULT, EmptyStream
-from .limits import DEFAULT_LIMITS, TURN, Limits, Overflow, size_of
+from .limits import DEFAULT_LIMITS, SHORT_TEXT, TURN, Limits, Overflow, size_of
 from .patience import Waiters
-from .reader import Reader, Statistics
+from .reader import Reader, Statistics, check_free
+from .vigil import NOT_RUNNING, reading_task
 
 T = TypeVar("T")
 
 _END: Any = object()
+
+#: Opening a memory channel costs as much as five wake-ups, so a closed reader leaves its own for the next.
+_spare_wires: deque[tuple[trio.MemorySendChannel[Any], trio.MemoryReceiveChannel[Any]]] = deque(maxlen=256)
+
+
+def _open_wire() -> tuple[trio.MemorySendChannel[Any], trio.MemoryReceiveChannel[Any]]:
+    try:
+        return _spare_wires.pop()
+    except IndexError:
+        return trio.open_memory_channel(0)
 
 
 class Channel(Reader[T]):
@@ -39,7 +52,8 @@ class Channel(Reader[T]):
         "limits", "started", "empty", "result_so_far", "name", "overflow", "patience", "error", "ended",
         "closed", "exhausted", "detached", "on_first", "on_ended", "on_close", "on_stall", "siblings",
         "_backlog", "_items", "_max_chunk", "_wire", "_writers", "_credit", "_full_credit", "_turn",
-        "_reading", "_waiting", "_blocked", "_starved_at", "_never_read", "_takes_noted",
+        "_reading", "_waiting", "_blocked", "_starved_at", "_never_read", "_takes_noted", "_task", "_coro",
+        "_owner",
     )  # fmt: skip
 
     def __init__(
@@ -69,7 +83,10 @@ class Channel(Reader[T]):
         self._wire: tuple[trio.MemorySendChannel[T], trio.MemoryReceiveChannel[T]] | None = None
         self._writers: Waiters | None = None
         self._full_credit = self._credit = min(TURN, self._backlog.capacity)
-        self._turn = self._never_read = self._takes_noted = 0
+        self._turn, self._never_read, self._takes_noted = TURN, 0, 0
+        self._task: Any = None
+        self._coro = NOT_RUNNING
+        self._owner: object = None
         self._reading = self._waiting = self._blocked = False
         self._starved_at = inf
 
@@ -89,14 +106,36 @@ class Channel(Reader[T]):
         if self.ended:
             backlog.dropped += self.detached
             return True
+        if len(backlog.sizes) != len(backlog.items):
+            backlog.settle()
         backlog.items.append(item)
         backlog.sizes.append(size)
         backlog.bytes = total = backlog.bytes + size
         if total > backlog.peak_bytes:
             backlog.peak_bytes = total
         self._credit = credit = self._credit - 1
-        if credit > 0 and total < backlog.max_bytes:
-            return False
+        return (credit <= 0 or total >= backlog.max_bytes) and self._ask_for_pause()
+
+    def room(self) -> int:
+        if self.on_first or self._max_chunk < SHORT_TEXT:
+            return 0
+        backlog = self._backlog
+        backlog.settle()
+        self._credit = credit = min(TURN, backlog.capacity - len(self._items))
+        return min(credit + self._waiting, (backlog.max_bytes - backlog.bytes - 1) // SHORT_TEXT)
+
+    @enable_ki_protection
+    def put_all(self, texts: list[Any]) -> bool:
+        if self.ended:
+            self._backlog.dropped += self.detached * len(texts)
+            return True
+        if self._waiting and self._hand_over(texts[0]):
+            texts = texts[1:]
+        self._backlog.extend(texts)
+        self._credit -= len(texts)
+        return self._credit <= 0 and self._ask_for_pause()
+
+    def _ask_for_pause(self) -> bool:
         if self._writers is not None:
             self._writers.progress_at = trio.current_time()
         elif self.patience != inf:
@@ -119,7 +158,7 @@ class Channel(Reader[T]):
 
     @enable_ki_protection
     async def pause(self) -> None:
-        self._turn = self._turn and TURN  # The writer is running, so the reader has yielded.
+        self._turn = TURN  # The writer is running, so the reader has yielded.
         if not self.full():
             await checkpoint()
         elif self.overflow == "block":
@@ -133,7 +172,7 @@ class Channel(Reader[T]):
 
     async def _let_reader_catch_up(self) -> None:
         while True:
-            self._blocked, noted = True, self._takes_noted
+            self._blocked, self._coro, noted = True, NOT_RUNNING, self._takes_noted
             # trio may run the writer twice before a reader that is ready.
             await checkpoint()
             await checkpoint()
@@ -146,10 +185,11 @@ class Channel(Reader[T]):
     @enable_ki_protection
     def end(self, error: BaseException | None = None) -> None:
         """No more items will come. The reader gets those that are queued, and then `error` if there is one."""
-        self._announce()
+        if self.on_first:
+            self._announce()
         if not self.ended:
             self.error = error
-            if isinstance(error, StopAsyncIteration | trio.EndOfChannel):
+            if error is not None and isinstance(error, StopAsyncIteration | trio.EndOfChannel):
                 # Raised as it is, it would look like a clean end.
                 self.error = EmptyStream("a stream's source read past the end of another stream")
                 self.error.__cause__ = error
@@ -174,7 +214,7 @@ class Channel(Reader[T]):
     async def _wait_while(self, held: Callable[[], bool]) -> None:
         def still_held() -> bool:
             if is_held := held():
-                self._blocked = True
+                self._blocked, self._coro = True, NOT_RUNNING
             return is_held
 
         if self._writers is None:
@@ -189,7 +229,7 @@ class Channel(Reader[T]):
         if not (self.ended or self._backlog.shed(self.overflow)):
             self._give_up(f"fell behind by more than its queue holds, under the policy {self.overflow!r}")
         if self._backlog.coalesced:
-            self._turn = 0
+            self._coro = NOT_RUNNING
 
     def stall(self) -> None:
         """Patience has run out."""
@@ -210,36 +250,36 @@ class Channel(Reader[T]):
 
     @enable_ki_protection
     async def __anext__(self) -> T:
-        if self._turn and self._items:
-            await checkpoint_if_cancelled()
+        if (
+            self._items
+            and self._turn
+            and self._coro.cr_running
+            and not self._task._cancel_status.effectively_cancelled
+        ):
             self._turn -= 1
-            backlog = self._backlog
-            backlog.bytes -= backlog.sizes.popleft()
-            if self._blocked:
-                self.note_progress()
             return self._items.popleft()  # type: ignore[no-any-return]
-        if self._reading:
-            raise trio.BusyResourceError("another task is reading this stream; use copy() to share it")
-        self._reading, self._turn = True, 0
+        if self._reading or self._owner is not None:
+            check_free(self._reading, self._owner)
+        self._reading, self._coro = True, NOT_RUNNING
         try:
-            if self._items or self.ended:
-                await (checkpoint() if self.started and self._items else checkpoint_if_cancelled())
-                item = self._take()
-            else:
+            if not (self._items or self.ended):
                 if self._wire is None:
-                    self._wire = trio.open_memory_channel(0)
+                    self._wire = _open_wire()
                 if self.siblings and self._starved_at == inf:
                     self._starved_at = trio.current_time()
                 self.started = self._waiting = True
                 item = await self._wire[1].receive()
-                self._starved_at = inf
-                if item is _END:
-                    item = self._take()
+                self._starved_at, self._turn = inf, TURN
+                if item is not _END:
+                    return item
+            elif self._turn or not self._items:
+                await checkpoint_if_cancelled()
+            else:
+                await checkpoint()
+                self._turn = TURN
         finally:
             self._reading = self._waiting = False
-        if not self._backlog.coalesced:
-            self._turn = TURN
-        return item
+        return self._take()
 
     def _take(self) -> T:
         self.started = True
@@ -250,7 +290,13 @@ class Channel(Reader[T]):
             raise StopAsyncIteration if self.error is None else self.error
         if self._blocked:
             self.note_progress()
+        self._turn -= 1
+        if len(self._items) > 1 and not (self._blocked or self._backlog.coalesced):
+            self._task, self._coro = reading_task()
         return self._backlog.take()  # type: ignore[no-any-return]
+
+    def reserve(self, owner: object) -> None:
+        self._owner, self._coro = owner, NOT_RUNNING
 
     @property
     def starved(self) -> bool:
@@ -274,10 +320,15 @@ class Channel(Reader[T]):
     def close(self) -> None:
         if self.closed:
             return
-        self.closed, self.on_first = True, None
-        self._stop_writing()
-        self._never_read = self._backlog.bytes
-        self._backlog.clear()
+        self.closed, self.on_first, self._task, self._coro = True, None, None, NOT_RUNNING
+        if not self.ended:
+            self._stop_writing()
+        if self._items:
+            self._never_read = self.unread_bytes
+            self._backlog.clear()
+        if self._wire is not None and not self._reading:
+            _spare_wires.append(self._wire)
+            self._wire = None
         if on_close := self.on_close:
             self.on_close = None
             on_close()
@@ -285,6 +336,7 @@ class Channel(Reader[T]):
     @property
     def unread_bytes(self) -> int:
         """The size of what is queued; after `close`, of what was never read."""
+        self._backlog.settle()
         return self._never_read or self._backlog.bytes
 
     def peak_and_dropped(self) -> tuple[int, int]:
@@ -293,6 +345,7 @@ class Channel(Reader[T]):
 
     def statistics(self) -> Statistics:
         queue = self._backlog
+        queue.settle()
         return Statistics(
             queue.capacity, len(queue.items), queue.bytes, queue.peak_bytes, queue.dropped, queue.coalesced,
             self.detached,

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import trio
 
 from ..errors import ConfigurationError, HosepipeError, LimitExceeded
-from .limits import TURN, Limits, size_of
+from .limits import SHORT_TEXT, TURN, Limits, size_of
 
 T = TypeVar("T")
 
@@ -105,6 +105,14 @@ class Collector(Generic[T]):
         if self._size > self._limit:
             raise too_large(self._limit)
         self.items.append(item)
+        return not len(self.items) % TURN
+
+    def room(self) -> int:
+        return min(TURN - len(self.items) % TURN, (self._limit - self._size) // SHORT_TEXT)
+
+    def put_all(self, texts: list[Any]) -> bool:
+        self._size += sum(map(len, texts)) + texts.count("")
+        self.items += texts
         return not len(self.items) % TURN
 
     async def pause(self) -> None:

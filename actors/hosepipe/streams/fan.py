@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+import trio
 from attrs import frozen
 
 from ..errors import ConfigurationError
@@ -23,6 +24,8 @@ T = TypeVar("T")
 async def pump(source: AsyncIterable[T], sink: Sink[T], end: Callable[[Exception | None], None]) -> None:
     """A task's whole job: drive `source` into `sink`, close it, and report how it ended."""
     try:
+        if isinstance(source, Reader):
+            source.reserve(trio.lowlevel.current_task())
         await drive(source, sink)
     except BaseException as error:
         end(as_failure(error))
@@ -32,6 +35,7 @@ async def pump(source: AsyncIterable[T], sink: Sink[T], end: Callable[[Exception
         end(None)
     finally:
         if isinstance(source, Reader):
+            source.reserve(None)
             source.close()
 
 
@@ -84,6 +88,9 @@ async def _fed(
 
     async with actors() as nursery:
         try:
+            for source in sources:
+                if isinstance(source, Reader):
+                    source.reserve(nursery)  # No task is its owner until its pump has begun.
             for channel in channels:
                 channel.on_ended = one_ended
             for scope, work in zip(scopes, pumps, strict=True):

@@ -14,6 +14,9 @@ Overflow: TypeAlias = Literal["block", "drop_oldest", "drop_newest", "coalesce",
 #: A task handles at most this many items before it lets the others run.
 TURN = 64
 
+#: The longest text that travels as part of a burst.
+SHORT_TEXT = 2**14
+
 ANY_SIZE = 2**62
 _MIB = 2**20
 _SCALAR_BYTES = 8

@@ -6,15 +6,17 @@ from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractAsyncContextManager
 from inspect import iscoroutinefunction
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import trio
 from attrs import frozen
-from trio.lowlevel import checkpoint, checkpoint_if_cancelled
+from trio.lowlevel import checkpoint, checkpoint_if_cancelled, current_task
 
 from ..errors import ConfigurationError
 from .concat import NO_DEFAULT, Collector
 from .limits import DEFAULT_LIMITS, TURN, Limits, Overflow
+from .vigil import NOT_RUNNING, reading_task
 
 if TYPE_CHECKING:
     from ..events import Result
@@ -59,6 +61,9 @@ class Reader(trio.abc.ReceiveChannel[T_co]):
     @abstractmethod
     def close(self) -> None:
         """Stop reading. Closing again does nothing."""
+
+    def reserve(self, owner: object) -> None:
+        """From now on only `owner` may read, if it is a task. `None` lifts that."""
 
     def statistics(self) -> Statistics:
         return Statistics()
@@ -116,6 +121,13 @@ class Reader(trio.abc.ReceiveChannel[T_co]):
         return copy(self, count, overflow, capacity, patience)
 
 
+def check_free(being_read: bool, owner: object) -> None:
+    if owner is not None and owner is not current_task():
+        raise trio.BusyResourceError("copy or merge has taken over this stream; read what it gave instead")
+    if being_read:
+        raise trio.BusyResourceError("another task is reading this stream; use copy() to share it")
+
+
 def _plain(function: T) -> T:
     if iscoroutinefunction(function):
         raise ConfigurationError("map and filter take a plain function; use node(transform=...) to await")
@@ -125,15 +137,16 @@ def _plain(function: T) -> T:
 class _Items(Reader[T]):
     def __init__(self, items: Iterable[T]) -> None:
         self._items = iter(items)
-        self._taken = 0
-        self._closed = False
+        self._turn = TURN
+        self._reading = self._closed = False
+        self._owner: object = None
+        self._task: Any = None
+        self._coro = NOT_RUNNING
 
     async def __anext__(self) -> T:
-        self.started = True
-        self._taken += 1
-        await (checkpoint_if_cancelled() if self._taken % TURN else checkpoint())
-        if self._closed:
-            raise trio.ClosedResourceError("this reader is closed")
+        if not (self._turn and self._coro.cr_running) or self._task._cancel_status.effectively_cancelled:
+            await self._check()
+        self._turn -= 1
         try:
             return next(self._items)
         except StopIteration:
@@ -142,10 +155,41 @@ class _Items(Reader[T]):
             self._items = _raising(error)
             raise
 
+    async def _check(self) -> None:
+        check_free(self._reading, self._owner)
+        self.started = self._reading = True
+        self._coro = NOT_RUNNING
+        try:
+            await (checkpoint_if_cancelled() if self._turn else checkpoint())
+        finally:
+            self._reading = False
+        if self._closed:
+            raise trio.ClosedResourceError("this reader is closed")
+        self._turn = self._turn or TURN
+        self._task, self._coro = reading_task()
+
+    def reserve(self, owner: object) -> None:
+        self._owner, self._coro = owner, NOT_RUNNING
+
     def close(self) -> None:
-        self._closed = True
-        if isinstance(self._items, Generator):
+        self._closed, self._task, self._coro = True, None, NOT_RUNNING
+        if isinstance(self._items, GeneratorType):
             self._items.close()
+
+
+class Whole(_Items[T]):
+    """One value as a stream. Most often it is only joined again, which then costs next to nothing."""
+
+    def __init__(self, value: T) -> None:
+        super().__init__((value,))
+        self._value = value
+
+    async def concat(self, default: Any = NO_DEFAULT) -> T:
+        if self.started or self._closed or self._owner is not None:
+            return await super().concat(default)
+        await checkpoint_if_cancelled()
+        self.started = self._closed = True
+        return self._value
 
 
 def _raising(error: Exception) -> Generator[Any, None, None]:
@@ -172,6 +216,9 @@ class Derived(Reader[T]):
 
     def close(self) -> None:
         self._source.close()
+
+    def reserve(self, owner: object) -> None:
+        self._source.reserve(owner)
 
     def statistics(self) -> Statistics:
         return self._source.statistics()

@@ -8,6 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import trio
 
+from .bursts import EXHAUSTED, Burst, room_in
 from .channel import Channel
 from .limits import Limits
 from .tasks import errand
@@ -28,7 +29,7 @@ class Fanout(Generic[T]):
     """Puts each item in all of `sinks`."""
 
     def __init__(self, sinks: Iterable[Sink[T]]) -> None:
-        self.sinks = list(sinks)
+        self.sinks: list[Any] = list(sinks)
         self.due: list[Sink[Any]] = []
 
     def put(self, item: T) -> bool:
@@ -37,13 +38,22 @@ class Fanout(Generic[T]):
                 self.due.append(sink)
         return bool(self.due) or not self.sinks
 
+    def room(self) -> int:
+        return room_in(self.sinks)
+
+    def put_all(self, texts: list[str]) -> bool:
+        self.due = [sink for sink in self.sinks if sink.put_all(texts)]
+        return bool(self.due) or not self.sinks
+
     async def pause(self) -> None:
         due, self.due = self.due, []
         if not due:
             await trio.lowlevel.checkpoint()
         try:
-            for sink in due:
-                await sink.pause()
+            for position, sink in enumerate(due):
+                # One trip through the scheduler serves for all, and has most often made room in the rest.
+                if not position or room_in((sink,)) <= 0:
+                    await sink.pause()
                 if getattr(sink, "ended", False) and sink in self.sinks:
                     self.sinks.remove(sink)
         except BaseException:
@@ -52,18 +62,25 @@ class Fanout(Generic[T]):
 
 
 class Converted(Generic[T]):
-    """Puts `convert(item)` in a sink."""
+    """Puts `convert(item)` in a sink. With `keeps_text`, text need not be converted."""
 
-    def __init__(self, sink: Sink[Any], convert: Callable[[T], Any]) -> None:
-        self._sink = sink
+    def __init__(self, sink: Sink[Any], convert: Callable[[T], Any], *, keeps_text: bool = False) -> None:
+        self._sink: Any = sink
         self._convert = convert
+        self._keeps_text = keeps_text
 
     @property
     def ended(self) -> bool:
         return isinstance(self._sink, Channel) and self._sink.ended
 
     def put(self, item: T) -> bool:
-        return self._sink.put(self._convert(item))
+        return self._sink.put(self._convert(item))  # type: ignore[no-any-return]
+
+    def room(self) -> int:
+        return room_in((self._sink,)) if self._keeps_text else 0
+
+    def put_all(self, texts: list[str]) -> bool:
+        return self._sink.put_all(texts)  # type: ignore[no-any-return]
 
     async def pause(self) -> None:
         await self._sink.pause()
@@ -107,16 +124,26 @@ async def drive(source: AsyncIterable[T], sink: Sink[T], meter: Meter | None = N
     """
     items = aiter(source)
     put = sink.put
-    count = 0
+    count, due = 0, False
+    burst = interruption = None
     try:
         async for item in items:
-            if not count and meter:
+            if due:  # Only a source that runs ahead of its reader is asked to pause.
+                burst = burst or Burst(items, sink)
+                item, interruption = await burst.carry(item)
+                if item is EXHAUSTED:
+                    return
+            elif not count and meter:
                 meter.mark()
             count += 1
             try:
-                if put(item):
+                due = put(item)
+                if interruption is not None:
+                    raise interruption
+                if due:
                     await sink.pause()
             except BaseException as error:
+                due, interruption = False, None
                 if not isinstance(items, AsyncGenerator):
                     raise
                 try:
@@ -125,7 +152,7 @@ async def drive(source: AsyncIterable[T], sink: Sink[T], meter: Meter | None = N
                     return
     finally:
         if meter:
-            meter.count += count
+            meter.count += count + (burst.count if burst else 0)
 
 
 async def _throw(generator: AsyncGenerator[T, None], error: BaseException, sink: Sink[T]) -> int:
