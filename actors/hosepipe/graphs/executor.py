@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap, Counter
 from contextvars import copy_context
 from functools import partial
 from math import inf
@@ -22,12 +21,15 @@ from .plan import END, Plan, Vertex, reachable
 class Actor:
     """One run of one vertex, which is stopped when nobody reads its output any more."""
 
+    __slots__ = ("readers", "run", "scope", "targets", "to_end", "vertex")
+
     def __init__(self, vertex: Vertex, inlet: Inlet) -> None:
         self.vertex = vertex
         #: The inlets that it has yet to release.
         self.targets = inlet.targets
         #: How many of them are still reading, once it has begun to write.
         self.readers = -1
+        self.to_end = False
         self.run: Run | None = None
         self.scope = ActorScope()
 
@@ -46,7 +48,7 @@ class Executor:
         self._task_name = f"hosepipe node {run.label}"
         self._fan_ins = plan.fan_ins
         self._live: set[Actor] = set()
-        self._passes: Counter[str] = Counter()
+        self._passes: dict[str, int] = {}
         #: Each distinct failure, with the vertex where it began.
         self._failures: dict[int, tuple[Exception, str]] = {}
         self._fatal: Exception | None = None
@@ -70,7 +72,7 @@ class Executor:
         return None if self._out is not None else self._value(end)
 
     def _begin(self, source: Any) -> Inlet:
-        start, end, *_ = lay_out(self._plan, self._plan.whole, ChainMap(), None)
+        start, end, *_ = lay_out(self._plan, self._plan.whole, {}, None)
         first = start.targets[0]
         if self._out is not None and len(start.targets) == first.pending == 1 and first is not end:
             start = first  # The only reader of the input takes it over, which saves a task.
@@ -88,7 +90,7 @@ class Executor:
         inlet.started = True
         name = inlet.port.name
         if inlet.next_pass is not None:
-            self._passes[name] += 1
+            self._passes[name] = self._passes.get(name, 0) + 1
             if self._passes[name] >= self._plan.max_steps:
                 self._abort(
                     LimitExceeded(f"the loop at {name!r} ran {self._plan.max_steps} times (max_steps)")
@@ -103,8 +105,9 @@ class Executor:
         inlet.targets, inlet.values = [], {}  # Or a loop would keep every pass alive.
         self._live.add(actor)
         # The caller is the node before it, whose context variables are its own business.
-        spawn = partial(self._nursery.start_soon, name=f"{self._task_name}/{name}")
-        self._context.run(spawn, self._act, actor, source)
+        self._context.run(
+            self._nursery.start_soon, self._act, actor, source, name=f"{self._task_name}/{name}"
+        )
 
     async def _act(self, actor: Actor, source: Any) -> None:
         error = None
@@ -121,11 +124,7 @@ class Executor:
             self._live.discard(actor)
             if self._out is not None:
                 source.close()
-            if (
-                self._out is not None
-                and actor.run is not None
-                and any(target.port.name == END for target in actor.targets)
-            ):
+            if actor.to_end and actor.run is not None:
                 self._run.meter.absorb(actor.run.meter)
         if error is not None and self._out is None:
             self._abort(error)
@@ -146,13 +145,14 @@ class Executor:
         if vertex.source is None and vertex.runnable is not None:
             actor.run = run = Run(vertex.runnable, vertex.name, self._run, "node")
             if streaming:
-                run.queues += [source] if isinstance(source, Channel) else []
+                if type(source) is Channel:
+                    run.queues.append(source)
                 await execute(run, "transform", source, self._outlet(actor))
                 return
             source = await execute(run, "invoke", source)
         if streaming:
-            to_end = any(target.port.name == END for target in actor.targets)
-            await drive(source, self._outlet(actor), self._run.meter if to_end else None)
+            outlet = self._outlet(actor)
+            await drive(source, outlet, self._run.meter if actor.to_end else None)
             return
         for position, target in enumerate(actor.targets):
             self._attach(actor, target)
@@ -191,9 +191,10 @@ class Executor:
         key = actor.vertex.key
         for position, inlet in enumerate(actor.targets):
             self._attach(actor, inlet)
-            sink = self._out if inlet.port.name == END else self._channel(inlet)
-            assert sink is not None
-            if inlet.channel is not None and inlet.channel.closed:
+            if inlet.port.name == END:
+                assert self._out is not None
+                sink, actor.to_end = self._out, True
+            elif (sink := inlet.channel or self._channel(inlet)).closed:
                 continue
             if inlet.port in self._fan_ins:
                 sink = Converted(sink, partial(_keyed, self._plan.ranked(key)))
@@ -204,12 +205,13 @@ class Executor:
         return sinks[0] if len(sinks) == 1 else Fanout(sinks)
 
     def _channel(self, inlet: Inlet) -> Channel[Any]:
-        if inlet.channel is None:
-            name = f"the input of {inlet.port.name}"
-            inlet.channel = Channel(self._run.limits, capacity=self._plan.capacity(inlet.port), name=name)
-            inlet.channel.on_first = partial(self._start, inlet, inlet.channel)
-            inlet.channel.on_close = partial(self._closed, inlet)
-        return inlet.channel
+        name = f"the input of {inlet.port.name}"
+        inlet.channel = channel = Channel(
+            self._run.limits, capacity=self._plan.capacities[inlet.port], name=name
+        )
+        channel.on_first = partial(self._start, inlet, channel)
+        channel.on_close = partial(self._closed, inlet)
+        return channel
 
     def _closed(self, inlet: Inlet) -> None:
         for sender in inlet.senders.values():

@@ -41,7 +41,7 @@ class CompiledGraph(Runnable[In, Out]):
 
     @property
     def capacity(self) -> int | None:  # type: ignore[override]
-        return self.plan.capacity(Port(END))
+        return self.plan.capacities[self.plan.vertices[END].port]
 
     def children(self) -> Iterable[Child]:
         vertices = self.plan.vertices.values()

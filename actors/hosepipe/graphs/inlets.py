@@ -8,8 +8,8 @@ A loop that may go round again holds the inlets beyond its exits, until it has d
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, MutableMapping
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..streams import Channel
 from .plan import END, Loop, Plan, Port
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
 
 class Inlet:
+    __slots__ = (  # noqa: RUF023
+        "port", "pending", "started", "targets", "error", "senders", "values", "channel", "next_pass",
+    )  # fmt: skip
+
     def __init__(self, port: Port) -> None:
         self.port = port
         self.pending = 0
@@ -31,36 +35,40 @@ class Inlet:
         self.values: dict[str, Any] = {}
         self.channel: Channel[Any] | None = None
         #: For the inlet that would begin a loop's next pass: the loop, and the inlets around it.
-        self.next_pass: tuple[Loop, ChainMap[Port, Inlet]] | None = None
-
-    def await_from(self, sender: Inlet) -> None:
-        self.pending += 1
-        sender.targets.append(self)
+        self.next_pass: tuple[Loop, Inlets] | None = None
 
 
-def lay_out(plan: Plan, loop: Loop, around: ChainMap[Port, Inlet], head: Inlet | None) -> list[Inlet]:
+Inlets: TypeAlias = MutableMapping[Port, Inlet]
+
+
+def lay_out(plan: Plan, loop: Loop, around: Inlets, head: Inlet | None) -> list[Inlet]:
     """Make the inlets for one pass of `loop`, which begins at `head` unless it is the whole graph."""
-    fresh = {Port(name): Inlet(Port(name)) for name in loop.members}
-    if head is not None:
-        fresh[Port(head.port.name)] = head
-    _connect(plan, loop, around.new_child(fresh), around)
+    fresh = {}
+    for name in loop.members:
+        port = plan.vertices[name].port
+        fresh[port] = head if head is not None and name == head.port.name else Inlet(port)
+    _connect(plan, loop, ChainMap(fresh, around) if around else fresh, around)
     return list(fresh.values())
 
 
-def _connect(plan: Plan, loop: Loop, inlets: ChainMap[Port, Inlet], around: ChainMap[Port, Inlet]) -> None:
+def _connect(plan: Plan, loop: Loop, inlets: Inlets, around: Inlets) -> None:
     if loop.head is not None:
         again = Inlet(Port(loop.head, again=True))
         again.next_pass = (loop, around)
-        inlets = inlets.new_child({again.port: again})
-        for port in loop.exits:
-            inlets[port].await_from(again)
-    find = inlets.maps[0].__getitem__ if loop.head is None else inlets.__getitem__
+        inlets = ChainMap({again.port: again}, inlets)
+        _send(again, loop.exits, inlets)
     for name in loop.own:
-        sender = find(Port(name))
-        for port in plan.vertices[name].ports:
-            find(port).await_from(sender)
+        vertex = plan.vertices[name]
+        _send(inlets[vertex.port], vertex.ports, inlets)
     for inner in loop.inner:
         _connect(plan, inner, inlets, inlets)
+
+
+def _send(sender: Inlet, ports: list[Port], inlets: Inlets) -> None:
+    for port in ports:
+        target = inlets[port]
+        target.pending += 1
+        sender.targets.append(target)
 
 
 def release(inlets: list[Inlet], error: Exception | None = None) -> Iterator[Inlet]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
-from attrs import Factory, define
+from attrs import Factory, define, field
 
 from ..errors import ConfigurationError
 from ..runs import Runnable
@@ -38,11 +38,9 @@ class Vertex:
     source: str | None = None
     targets: list[str] = Factory(list)
     ports: list[Port] = Factory(list)
-
-    @property
-    def key(self) -> str:
-        """The name that its output has in a fan-in."""
-        return self.source or self.name
+    port: Port = field(init=False, default=Factory(lambda self: Port(self.name), takes_self=True))
+    #: The name that its output has in a fan-in.
+    key: str = field(init=False, default=Factory(lambda self: self.source or self.name, takes_self=True))
 
 
 @define(eq=False)
@@ -177,6 +175,7 @@ class Plan:
             vertex.ports = [Port(target, (vertex.name, target) in self._back) for target in vertex.targets]
             for port in vertex.ports:
                 self.senders.setdefault(port, []).append(vertex)
+        self.capacities = {port: self._capacity(port) for port in self.senders}
         self._find_exits(self.whole)
         self.forward = forward = {
             name: [port.name for port in one.ports if not port.again] for name, one in vertices.items()
@@ -191,7 +190,7 @@ class Plan:
         ranked.rank = self.order[key]
         return ranked
 
-    def capacity(self, port: Port) -> int | None:
+    def _capacity(self, port: Port) -> int | None:
         senders = (self.vertices[vertex.key] for vertex in self.senders[port])
         return min((vertex.capacity for vertex in senders if vertex.capacity), default=None)
 

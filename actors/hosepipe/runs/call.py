@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterable, Awaitable, Iterable, Mapping
+from contextlib import suppress
 from math import inf
-from typing import Any
+from typing import Any, Self
 
 import trio
 from attrs import evolve
@@ -41,15 +41,14 @@ class Call:
     """Its work runs in one task, which reports its end here and never raises into the caller's nursery."""
 
     def __init__(self, runnable: Runnable[Any, Any], mode: Mode, source: Any, options: Options) -> None:
-        if unknown := options.keys() - Options.__annotations__.keys():
+        if options and (unknown := options.keys() - Options.__annotations__.keys()):
             raise TypeError(f"{mode}() got an unexpected keyword argument {unknown.pop()!r}")
         if mode in STREAMS_IN:
             _check_chunks(source)
         runnable.check()
         self.run = run = Run(runnable, runnable.name, _enclosing_run(), "call")
-        like = (
-            run if run.parent else judged_run.get() or run
-        )  # A guard's call stands apart, but serves a run.
+        # A guard's call stands apart, but serves a run.
+        like = run if run.parent else judged_run.get() or run
         run.context = options.get("context", like.context)
         run.limits = options.get("limits") or like.limits
         if callbacks := _listed("callbacks", options.get("callbacks")):
@@ -57,15 +56,18 @@ class Call:
         self._handlers = _listed("handlers", options.get("handlers"))
         self._mode, self._source = mode, source
         self._scope = ActorScope()
-        self._done = trio.Event()
+        self._actors = actors()
+        self._channel: Channel[Any] | None = None
+        self._done: trio.Event | None = None
         self._value: Any = None
-        self._ended_by_stop = False
+        self._events = self._stopped = self._ended_by_stop = False
         self._error: Exception | None = None
 
     async def value(self, out: Sink[Any] | None = None) -> Any:
         """Wait for the whole run. In a mode that gives a stream, that goes to `out`."""
-        async with actors() as nursery:
-            self._start(nursery, None, out)
+        self._done = trio.Event()
+        async with self._actors as nursery:
+            self._start(nursery, out)
             try:
                 await self._done.wait()
             except BaseException as interruption:
@@ -77,33 +79,54 @@ class Call:
             raise self._error
         return self._value
 
-    @asynccontextmanager
-    async def reader(self, events: bool = False) -> AsyncIterator[Reader[Any]]:
-        run = self.run
-        channel, out = self._event_queue() if events else self._output_queue()
-        run.queues.append(channel)
-        channel.on_close = lambda: None if channel.exhausted else self._stop()
-        left_by: BaseException | None = None
+    def reader(self, events: bool = False) -> Self:
+        """For `async with`, which starts the run and gives its reader."""
+        self._events = events
+        return self
+
+    @enable_ki_protection
+    async def __aenter__(self) -> Reader[Any]:
+        if self._channel is not None:
+            raise ConfigurationError("a stream is entered once; call stream() again for another run")
+        channel, out = self._event_queue() if self._events else self._output_queue()
+        self._channel = channel
+        self.run.queues.append(channel)
+        channel.on_close = self._reader_closed
+        self._nursery = await self._actors.__aenter__()
         try:
-            async with actors() as nursery:
-                self._start(nursery, channel, out)
-                try:
-                    yield channel
-                except BaseException as error:
-                    # Raised here, it would cancel the callbacks, which may have their last chunks to hear.
-                    left_by = error
-                channel.close()
-                if not isinstance(left_by, Exception | None):
-                    self._stop()
-                if self._scope.scope.cancel_called:
-                    nursery.cancel_scope.cancel()
-        except trio.Cancelled as cancelled:
-            left_by = cancelled if left_by is None else left_by
-        unread = self._ended_by_stop and not channel.exhausted
-        if self._error is not None and unread and isinstance(left_by, trio.Cancelled | None):
-            raise self._error  # It was raised while stopping, when nobody was reading any more.
-        if left_by is not None:
-            raise left_by
+            self._start(self._nursery, out)
+        except BaseException:
+            await self._actors.__aexit__(None, None, None)
+            raise
+        return channel
+
+    def _reader_closed(self) -> None:
+        if not (self._channel and self._channel.exhausted):
+            self._stop()
+
+    @enable_ki_protection
+    async def __aexit__(self, kind: object, left_by: BaseException | None, traceback: object) -> None:
+        channel = self._channel
+        assert channel is not None
+        channel.close()
+        if not (left_by is None or isinstance(left_by, Exception)):
+            self._stop()
+        if self._stopped:
+            self._nursery.cancel_scope.cancel()
+        unread_failure_wins = left_by is None or isinstance(left_by, trio.Cancelled)
+        try:
+            # Told of `left_by`, the nursery would cancel the callbacks, which may have their last chunks to hear.
+            await self._actors.__aexit__(None, None, None)
+        except trio.Cancelled:
+            if left_by is None and self._failed_unread() is None:
+                raise
+        if unread_failure_wins and (error := self._failed_unread()) is not None:
+            raise error
+
+    def _failed_unread(self) -> Exception | None:
+        """What the run raised while it was stopping, when nobody was reading any more."""
+        unread = self._ended_by_stop and not (self._channel and self._channel.exhausted)
+        return self._error if unread else None
 
     def _output_queue(self) -> tuple[Channel[Any], Sink[Any]]:
         run = self.run
@@ -134,20 +157,22 @@ class Call:
         )
 
     @enable_ki_protection
-    def _start(self, nursery: trio.Nursery, channel: Channel[Any] | None, out: Sink[Any] | None) -> None:
+    def _start(self, nursery: trio.Nursery, out: Sink[Any] | None) -> None:
         run = self.run
         self._observers = Observers(nursery)
         if run.parent is None:
             run.switchboard = Switchboard(run, self._observers)
         subscribe(run, self._handlers, self._observers)
-        nursery.start_soon(self._work, channel, out, name=f"hosepipe {run.kind} {run.label}")
+        nursery.start_soon(self._work, out, name=f"hosepipe {run.kind} {run.label}")
 
     def _stop(self) -> None:
         if self.run.stop_asked_at is None:
             self.run.stop_asked_at = trio.current_time()
+        self._stopped = True
         self._scope.cancel()
 
-    async def _work(self, channel: Channel[Any] | None, out: Sink[Any] | None) -> None:
+    async def _work(self, out: Sink[Any] | None) -> None:
+        channel = self._channel
         try:
             with self._scope:
                 try:
@@ -159,7 +184,9 @@ class Call:
                         channel.end(as_failure(error))
                     raise
                 if channel is not None:
-                    self._ended_by_stop = trio.current_effective_deadline() == -inf
+                    self._ended_by_stop = (
+                        self._error is not None and trio.current_effective_deadline() == -inf
+                    )
                     channel.empty = self.run.empty
                     channel.end(self._error)
                 if self.run.parent is not None:
@@ -168,19 +195,24 @@ class Call:
         finally:
             if self.run.parent is not None:
                 self.run.switchboard.release(self.run)
-            self._done.set()
+            if self._done is not None:
+                self._done.set()
             await self._observers.stop()
 
-    async def _execute(self, out: Sink[Any] | None) -> Any:
+    def _execute(self, out: Sink[Any] | None) -> Awaitable[Any]:
         run, source = self.run, self._source
         echo = AnswerVoice(run, self._observers) if run.answer_listeners else None
         if self._mode not in STREAMS_IN or isinstance(source, Reader):
-            return await execute(run, self._mode, source, out, echo)
+            return execute(run, self._mode, source, out, echo)
         if not isinstance(source, AsyncIterable):
             reader = Reader.of(source)
             reader.limits = run.limits
-            return await execute(run, self._mode, reader, out, echo)
-        # A generator needs a task of its own, since it may yield inside a cancel scope.
+            return execute(run, self._mode, reader, out, echo)
+        return self._execute_on_generator(out, echo)
+
+    async def _execute_on_generator(self, out: Sink[Any] | None, echo: Sink[Any] | None) -> Any:
+        """A generator needs a task of its own, since it may yield inside a cancel scope."""
+        run, source = self.run, self._source
         channel: Channel[Any] = Channel(run.limits, name="the input")
         run.queues.append(channel)
         async with actors(stop=True) as nursery:
@@ -211,6 +243,8 @@ class ChunksExpected(ConfigurationError, TypeError):
 
 
 def _listed(name: str, given: Any) -> list[Any]:
-    if given is not None and not isinstance(given, Iterable):
+    if given is None:
+        return []
+    if not isinstance(given, Iterable):
         raise ConfigurationError(f"{name} are given as a list")
-    return list(given or ())
+    return list(given)

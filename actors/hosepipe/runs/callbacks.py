@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from functools import partial
 from inspect import isasyncgenfunction, iscoroutinefunction, isgeneratorfunction
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Self, TypeAlias
 
 import trio
@@ -71,17 +72,25 @@ class in_thread:
 
 
 class Listener:
-    """One registration. Two are equal when their functions are, whether or not those can be hashed."""
+    """One registration. Two have equal keys when their functions are equal."""
 
     def __init__(self, function: Callback, group: Group) -> None:
         if not callable(function) or isgeneratorfunction(function) or isasyncgenfunction(function):
             raise ConfigurationError(f"a callback is a function of one chunk, not {function!r}")
         self.function = function
         self.group = group
-        self._identity = function.function if isinstance(function, in_thread) else function
-        self.name = getattr(self._identity, "__qualname__", type(self._identity).__name__)
+        identity = function.function if isinstance(function, in_thread) else function
+        self.name = getattr(identity, "__qualname__", type(identity).__name__)
+        self.key: object = identity if isinstance(identity, FunctionType | MethodType) else _Key(identity)
+
+
+class _Key:
+    """A callable object as a dict key, though it may have no hash, or one that changes as it is called."""
+
+    def __init__(self, function: Callback) -> None:
+        self._function = function
         try:
-            self._hash = hash(self._identity)
+            self._hash = hash(function)
         except TypeError:
             self._hash = 0
 
@@ -89,9 +98,18 @@ class Listener:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Listener) and (
-            self._identity is other._identity or self._identity == other._identity
-        )
+        function = other._function if isinstance(other, _Key) else other
+        return self._function is function or self._function == function
+
+
+def distinct(listeners: Iterable[Listener], but: Iterable[Listener] = ()) -> Iterable[Listener]:
+    """The first registration of each function."""
+    first: dict[object, Listener] = {}
+    for listener in listeners:
+        first.setdefault(listener.key, listener)
+    for listener in but:
+        first.pop(listener.key, None)
+    return first.values()
 
 
 @define(eq=False)
@@ -137,6 +155,8 @@ class Callbacks:
         self._slot = Group()
         self._added = Group()
         self._groups: list[Group] = []
+        #: Every registration, in the order of calling.
+        self.listeners: list[Listener] = []
 
     def add(self, callback: Callback) -> None:
         """Add to this runnable's default group, which is sequential and lossless."""
@@ -145,10 +165,10 @@ class Callbacks:
 
     def remove(self, callback: Callback) -> bool:
         """Remove `callback`, however it was registered here, and say whether it was."""
-        unwanted = Listener(callback, self._added)
-        found = unwanted in self.listeners()
+        unwanted = Listener(callback, self._added).key
+        found = any(listener.key == unwanted for listener in self.listeners)
         for group in (self._slot, self._added, *self._groups):
-            group.listeners = [listener for listener in group.listeners if listener != unwanted]
+            group.listeners = [listener for listener in group.listeners if listener.key != unwanted]
         self._groups = [group for group in self._groups if group.listeners]
         self._changed(self.enabled)
         return found
@@ -158,15 +178,10 @@ class Callbacks:
         self._changed(self.enabled)
 
     def __len__(self) -> int:
-        return len(set(self.listeners()))
+        return len({listener.key for listener in self.listeners})
 
     def __iter__(self) -> Iterator[Callback]:
-        return (listener.function for listener in dict.fromkeys(self.listeners()))
-
-    def listeners(self) -> list[Listener]:
-        return [
-            listener for group in (self._slot, self._added, *self._groups) for listener in group.listeners
-        ]
+        return (listener.function for listener in distinct(self.listeners))
 
     def _set_slot(self, callback: Callback | None, to_children: bool, to_reasoning: bool) -> None:
         # The group stays, and with it the queue, so a replacement hears what the old callback had yet to.
@@ -181,6 +196,8 @@ class Callbacks:
 
     def _changed(self, enabled: bool) -> None:
         self.enabled = enabled
+        groups = (self._slot, self._added, *self._groups)
+        self.listeners = [listener for group in groups for listener in group.listeners]
         edition.number += 1
         if (tell := on_change.get()) and trio.lowlevel.in_trio_task():
             tell()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any
 
@@ -152,8 +152,10 @@ def _check(handler: object) -> None:
     check_capacity(handler.capacity, "a handler's capacity")
 
 
-def subscribe(run: Run, handlers: Iterable[Handler], observers: Observers) -> None:
+def subscribe(run: Run, handlers: list[Handler], observers: Observers) -> None:
     """Add `handlers` to a call's run, and the global handlers too if it is the outermost."""
+    if not (handlers or _global_handlers):
+        return
     wanted = [(handler, True) for handler in handlers]
     if run.parent is None:
         wanted += [(handler, False) for handler in list(_global_handlers.values())]

@@ -25,6 +25,8 @@ class Lane:
     when many are queued. A callback that stalls is evicted, and the others in its lane carry on.
     """
 
+    shielded = False
+
     def __init__(self, first: Listener, owner: Run, observers: Observers) -> None:
         group = first.group
         self.channel: Channel[Chunk] = Channel(
@@ -41,13 +43,14 @@ class Lane:
         self._owner = owner
         self._flushes: dict[int, trio.Event] = {}
         self._observers = observers
-        self._evicted: set[Listener] = set()
+        self._evicted: set[object] = set()
         self._awaiting: tuple[Chunk, Listener, Sequence[Listener]] | None = None
         self._interruption = trio.CancelScope()
+        self._cancelled = False
         owner.queues.append(self.channel)
-        observers.start_reader(self._run, self.channel, trio.CancelScope())
+        observers.start_reader(self)
 
-    async def _run(self) -> None:
+    async def read(self) -> None:
         on_change.set(self._share_backlog)
         chunk = Chunk()
         rest: Sequence[Listener] = ()
@@ -57,6 +60,8 @@ class Lane:
                     await self._deliver(chunk, rest)
                 except (StopAsyncIteration, SlowConsumer):
                     return
+            if self._cancelled:
+                return
             assert self._awaiting is not None
             chunk, evicted, audience = self._awaiting
             rest = audience[audience.index(evicted) + 1 :]
@@ -78,7 +83,7 @@ class Lane:
                     await pending
                 except Exception as error:
                     await _report(listener, error, chunk)
-                if self._evicted and listener in self._evicted:
+                if self._evicted and listener.key in self._evicted:
                     return
                 self._awaiting = None
                 self.channel.note_work()
@@ -87,7 +92,7 @@ class Lane:
             chunk = await receive()
             if chunk._source is not source or seen != edition.number:
                 source, seen = chunk._source, edition.number
-                listeners = [one for one in source.audience().get(self, ()) if one not in self._evicted]
+                listeners = [one for one in source.audience().get(self, ()) if one.key not in self._evicted]
                 current.set(source.run)
 
     async def flush(self, call: Run) -> None:
@@ -107,6 +112,15 @@ class Lane:
             if not flushed.is_set() and self._awaiting is awaiting:
                 channel.stall()
 
+    def cancel(self) -> None:
+        self._cancelled = True
+        self._interruption.cancel()
+
+    def dismiss(self) -> bool:
+        idle = self.channel.starved
+        self.channel.end()
+        return idle
+
     def retire(self) -> bool:
         """End the lane if it has nothing to do, and has evicted nobody who must stay out."""
         if self._awaiting or self._evicted or not self.channel.starved:
@@ -119,11 +133,11 @@ class Lane:
         if self._awaiting is None:
             return
         chunk, listener, _ = self._awaiting
-        if listener in self._evicted:
+        if listener.key in self._evicted:
             # It ignores cancellation. Its lane cannot move, but the run must.
             self.channel.detach(stall)
             return
-        self._evicted.add(listener)
+        self._evicted.add(listener.key)
         self._interruption.cancel()
         self.channel.detached = True
         error = SlowConsumer(str(stall).replace(self.channel.name, f"callback {listener.name}", 1))

@@ -16,7 +16,7 @@ from ..events import Outcome
 from ..streams import ANY_SIZE, Channel, Converted, Derived, Fanout, Reader, Sink, as_failure
 from .guarding import field_names
 from .handlers import RunInfo, Subscription
-from .observers import logger
+from .observers import StreamHook, logger
 from .run import Run
 from .runnable import STREAMS_IN, STREAMS_OUT, Mode
 
@@ -197,7 +197,7 @@ class _Watch:
             finally:
                 begun.set()
 
-        self._observers.start_reader(read, channel, trio.CancelScope(shield=True))
+        self._observers.start_reader(StreamHook(read, channel))
         return channel
 
 

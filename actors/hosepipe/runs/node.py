@@ -7,6 +7,7 @@ import re
 import typing
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from functools import partial
+from types import AsyncGeneratorType
 from typing import Any, TypeAlias, TypeVar, overload
 
 from ..errors import ConfigurationError
@@ -29,6 +30,8 @@ class Node(Runnable[Any, Any]):
 
     async def perform(self, run: Run, mode: Mode, source: Any, out: Any) -> Any:
         result = self.functions[mode](source)
+        if type(result) is AsyncGeneratorType and mode in STREAMS_OUT:
+            return await drive(result, out, run.meter)
         if inspect.isawaitable(result):
             result = await result
         if mode not in STREAMS_OUT:

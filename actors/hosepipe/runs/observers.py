@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, Protocol
 
 import trio
-from attrs import define
 from trio.lowlevel import enable_ki_protection
 
 from ..streams import Channel, actors
@@ -18,10 +17,40 @@ logger = logging.getLogger("hosepipe")
 _LAST_TURNS = 4
 
 
-@define(eq=False)
-class _Observer:
+class Observer(Protocol):
+    """A task that reads a channel to its end."""
+
     channel: Channel[Any]
-    scope: trio.CancelScope
+    #: Whether a cancelled call still lets it see how its stream ended.
+    shielded: bool
+
+    async def read(self) -> None: ...
+
+    def cancel(self) -> None: ...
+
+    def dismiss(self) -> bool:
+        """End it if it has nothing more to do, and say whether that was so."""
+
+
+class StreamHook:
+    """An observer that is a handler's code."""
+
+    shielded = True
+
+    def __init__(self, hook: Callable[[], Awaitable[None]], channel: Channel[Any]) -> None:
+        self.channel = channel
+        self._hook = hook
+        self._scope = trio.CancelScope(shield=True)
+
+    async def read(self) -> None:
+        with self._scope:
+            await self._hook()
+
+    def cancel(self) -> None:
+        self._scope.cancel()
+
+    def dismiss(self) -> bool:
+        return False
 
 
 class Observers:
@@ -30,23 +59,18 @@ class Observers:
     def __init__(self, nursery: trio.Nursery) -> None:
         self.stopped = False
         self._nursery = nursery
-        self._reading: dict[_Observer, None] = {}
+        self._reading: dict[Observer, None] = {}
 
     @enable_ki_protection
-    def start_reader(
-        self, read: Callable[[], Awaitable[None]], channel: Channel[Any], scope: trio.CancelScope
-    ) -> None:
-        """Run `read` in `scope`, and close `channel` after it."""
-        observer = _Observer(channel, scope)
+    def start_reader(self, observer: Observer) -> None:
         self._reading[observer] = None
-        self._nursery.start_soon(self._read, observer, read, name=f"hosepipe {channel.name}")
+        self._nursery.start_soon(self._read, observer, name=f"hosepipe {observer.channel.name}")
 
-    async def _read(self, observer: _Observer, read: Callable[[], Awaitable[None]]) -> None:
+    async def _read(self, observer: Observer) -> None:
         try:
-            with observer.scope:
-                await read()
+            await observer.read()
         finally:
-            del self._reading[observer]
+            self._reading.pop(observer, None)
             observer.channel.close()
             observer.channel.note_progress()
 
@@ -66,22 +90,25 @@ class Observers:
     async def drain(self) -> None:
         """Wait until every reader has finished, or has run out of patience."""
         while self._reading:
-            for observer in self._reading:
+            for observer in list(self._reading):
+                if observer.dismiss():
+                    del self._reading[observer]
                 observer.channel.end()
             for _ in range(2):
-                await trio.lowlevel.checkpoint()
-                if not self._reading:
-                    return
+                if self._reading:
+                    await trio.lowlevel.checkpoint()
+            if not self._reading:
+                return
             async with actors() as nursery:
                 for observer in self._reading:
                     nursery.start_soon(
                         self._drain, observer, name=f"hosepipe drain of {observer.channel.name}"
                     )
 
-    async def _drain(self, observer: _Observer) -> None:
+    async def _drain(self, observer: Observer) -> None:
         def give_up(error: Exception) -> None:
             logger.warning("%s", error)
-            observer.scope.cancel()
+            observer.cancel()
 
         channel = observer.channel
         channel.on_stall = channel.on_stall or give_up
@@ -92,13 +119,15 @@ class Observers:
     async def stop(self) -> None:
         """Cancel the readers. Shielded ones first get the chance, though no time, to see how their stream ended."""
         self.stopped = True
+        if not self._reading:
+            return
         try:
             for observer in self._reading:
-                if not observer.scope.shield:
-                    observer.scope.cancel()
+                if not observer.shielded:
+                    observer.cancel()
             for _ in range(_LAST_TURNS):
-                if any(observer.scope.shield for observer in self._reading):
+                if any(observer.shielded for observer in self._reading):
                     await trio.lowlevel.cancel_shielded_checkpoint()
         finally:
             for observer in self._reading:
-                observer.scope.cancel()
+                observer.cancel()

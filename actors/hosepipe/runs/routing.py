@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from ..events import Role, TextDelta, to_text
 from ..streams import TURN, Channel, Fanout, Meter, Sink, room_in
-from .callbacks import Chunk, Listener, edition
+from .callbacks import Chunk, Listener, distinct, edition
 from .lanes import Lane
 
 if TYPE_CHECKING:
@@ -24,15 +24,16 @@ class Switchboard:
         self._lanes: dict[object, Lane] = {}
         self._used: dict[Run, set[Lane]] = {}
 
-    def connect(self, listeners: Sequence[Listener], speaker: Run) -> dict[Lane, list[Listener]]:
+    def connect(self, listeners: Iterable[Listener], speaker: Run) -> dict[Lane, list[Listener]]:
+        """`listeners` are distinct."""
         audience: dict[Lane, list[Listener]] = {}
-        for listener in dict.fromkeys(listeners):
-            lane = self._lanes.get(listener)
+        for listener in listeners:
+            lane = self._lanes.get(listener.key)
             if lane is None:
-                shared = listener if listener.group.concurrent else listener.group
+                shared = listener.key if listener.group.concurrent else listener.group
                 lane = self._lanes.get(shared) or Lane(listener, self._root, self._observers)
-                self._lanes[listener] = self._lanes[shared] = lane
-                lane.keys |= {listener, shared}
+                self._lanes[listener.key] = self._lanes[shared] = lane
+                lane.keys.update((listener.key, shared))
             audience.setdefault(lane, []).append(listener)
         if audience and speaker.call.outcome is None:
             self._used.setdefault(speaker.call, set()).update(audience)
@@ -54,22 +55,23 @@ class Switchboard:
                     del self._lanes[key]
 
 
-def _reachable(run: Run, thinking: bool) -> list[Listener]:
+def _reachable(run: Run, thinking: bool) -> Iterable[Listener]:
     """The registrations that reach `run` through their gates, outermost first."""
     if not run.runnable.callbacks.enabled:
-        return []
+        return ()
     found: list[Listener] = []
-    per_call: set[Listener] = set()
+    per_call: list[Listener] = []
     through_reasoning, through_child = thinking, False
     ancestor: Run | None = run
     while ancestor is not None:
-        found[:0] = [
-            listener
-            for listener in ancestor.runnable.callbacks.listeners()
-            if (listener.group.propagate_to_reasoning or not through_reasoning)
-            and (listener.group.propagate_to_children or not through_child)
-        ]
-        per_call.update(ancestor.answer_listeners)
+        if listeners := ancestor.runnable.callbacks.listeners:
+            found[:0] = [
+                listener
+                for listener in listeners
+                if (listener.group.propagate_to_reasoning or not through_reasoning)
+                and (listener.group.propagate_to_children or not through_child)
+            ]
+        per_call += ancestor.answer_listeners
         if ancestor.edge == "tool" or (
             ancestor.edge == "call" and ancestor.parent and ancestor.parent.kind == "pipe"
         ):
@@ -77,7 +79,7 @@ def _reachable(run: Run, thinking: bool) -> list[Listener]:
         through_reasoning |= ancestor.edge == "reasoning"
         through_child |= ancestor.edge in ("validator", "transformation", "branch")
         ancestor = ancestor.parent
-    return [listener for listener in found if listener not in per_call]
+    return distinct(found, but=per_call)
 
 
 class Voice(Fanout[str]):
@@ -160,7 +162,7 @@ class AnswerVoice(Voice):
         self._switchboard = Switchboard(run, observers)
 
     def _connect(self) -> dict[Lane, list[Listener]]:
-        return self._switchboard.connect(self.run.answer_listeners, self.run)
+        return self._switchboard.connect(distinct(self.run.answer_listeners), self.run)
 
     def put(self, item: Any) -> bool:
         try:

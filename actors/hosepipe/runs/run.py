@@ -79,32 +79,36 @@ class Run:
         self.parent = parent
         self.edge = edge
         self.kind = "model" if edge == "model" else runnable.kind
-        self.path: Path = (name,)
-        self.root = self
-        #: The nearest run, this one included, that a user's code called.
-        self.call: Run = self if parent is None or edge == "call" else parent.call
-        self.started_at = trio.current_time()
         self.meter = Meter()
         #: The value of an output with no items. A remote target learns it only as it ends.
         self.empty = runnable.empty
         self.queues: list[Channel[Any]] = []
         #: What handlers may want to know beyond the payload, such as the model or a policy's verdict.
         self.facts: dict[str, Any] = {}
-        if parent is not None:
+        if parent is None:
+            self.path: Path = (name,)
+            #: The outermost run, and the nearest that a user's code called. Either may be this one.
+            self.root: Run = self
+            self.call: Run = self
+            self.now: Callable[[], float] = trio.lowlevel.current_clock().current_time
+        else:
             self._inherit(parent)
+        self.started_at = self.now()
 
     def _inherit(self, parent: Run) -> None:
         if len(parent.path) >= MAX_DEPTH:
             raise LimitExceeded(f"runs are nested more than {MAX_DEPTH} deep, at {self.name!r}")
+        edge = self.edge
         self.path = (*parent.path, self.name)
         self.root = parent.root
+        self.call = self if edge == "call" else parent.call
+        self.now = parent.now
         self.context = parent.context
         self.limits = parent.limits
         self.guards = parent.guards
         self.subscriptions = parent.subscriptions
         self.event_queues = parent.event_queues
         self.switchboard = parent.switchboard
-        edge = self.edge
         if parent.writes_json and edge in ("branch", "transformation", "node"):
             self.writes_json = True
         is_child = edge == "reasoning" or edge == "validator" or edge == "transformation" or edge == "branch"
@@ -134,26 +138,28 @@ class Run:
 
     def add_usage(self, usage: Usage) -> None:
         for run in self.lineage():
-            run.usage += usage
+            run.usage = usage if run.usage is Run.usage else run.usage + usage
 
     def note_spoken(self) -> None:
         for run in self.lineage():
             run.spoken = True
 
     def note_first_chunk(self) -> None:
-        now = trio.current_time()
+        now = self.now()
         for run in self.lineage():
             if run.first_chunk_at is None:
                 run.first_chunk_at = now
 
     def end(self, outcome: Outcome) -> None:
         self.outcome = outcome
-        self.ended_at = trio.current_time()
+        self.ended_at = self.now()
         if (parent := self.parent) is not None:
             peak, dropped = self._queue_totals()
-            parent.peak_buffered_bytes = max(parent.peak_buffered_bytes, peak)
-            parent.chunks_dropped += dropped
-            parent.repeated_after_reconnect += self.repeated_after_reconnect
+            if peak > parent.peak_buffered_bytes:
+                parent.peak_buffered_bytes = peak
+            if dropped or self.repeated_after_reconnect:
+                parent.chunks_dropped += dropped
+                parent.repeated_after_reconnect += self.repeated_after_reconnect
 
     def forget(self, queue: Channel[Any]) -> None:
         peak, dropped = queue.peak_and_dropped()

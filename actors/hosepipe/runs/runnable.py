@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager
+from functools import cache
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack
 
 from ..errors import ConfigurationError
@@ -47,6 +48,13 @@ class Child(NamedTuple):
     edge: Edge
     name: str
     runnable: Runnable[Any, Any]
+
+
+@cache
+def _call_class() -> type[Call]:
+    from .call import Call  # It needs this module.
+
+    return Call
 
 
 class Runnable(HasCallbacks, ABC, Generic[In, Out]):
@@ -101,9 +109,7 @@ class Runnable(HasCallbacks, ABC, Generic[In, Out]):
         await self._call(mode, source, options).value(sink)
 
     def _call(self, mode: Mode, source: Any, options: Options) -> Call:
-        from . import call
-
-        return call.Call(self, mode, source, options)
+        return _call_class()(self, mode, source, options)
 
     def children(self) -> Iterable[Child]:
         """The runnables directly inside this one."""
@@ -111,9 +117,10 @@ class Runnable(HasCallbacks, ABC, Generic[In, Out]):
 
     def real_mode(self, called: Mode) -> Mode:
         """The mode that it runs in when it is called in `called`."""
-        if called in self.modes:
-            return called
-        return next(mode for mode in _PREFERENCE[called] if mode in self.modes)
+        for mode in _PREFERENCE[called]:
+            if mode in self.modes:
+                break
+        return mode
 
     def annotations(self, mode: Mode) -> tuple[Any, Any]:
         """The types of an input item and an output item in a real mode, as far as they are known."""
@@ -132,9 +139,9 @@ class Runnable(HasCallbacks, ABC, Generic[In, Out]):
             elif id(child.runnable) in trail:
                 cycle = list(trail.values())[list(trail).index(id(child.runnable)) :]
                 raise ConfigurationError(f"these runnables form a cycle: {' -> '.join([*cycle, cycle[0]])}")
-            elif id(child.runnable) not in cleared:
+            elif id(child.runnable) not in cleared and (inner := child.runnable.children()):
                 trail[id(child.runnable)] = child.name
-                unvisited.append(iter(child.runnable.children()))
+                unvisited.append(iter(inner))
 
     async def admit(self, run: Run, source: Any) -> Any:
         """Prepare the run, and return its input as handlers may see it."""

@@ -70,6 +70,8 @@ def _only_cancelled(error: BaseException) -> bool:
 class ActorScope:
     """The cancel scope around all that one task does. It stops that task's errands too."""
 
+    __slots__ = ("errands", "scope")
+
     def __init__(self) -> None:
         self.scope = trio.CancelScope()
         self.errands: list[trio.CancelScope] = []

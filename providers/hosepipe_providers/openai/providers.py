@@ -6,6 +6,7 @@ import os
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import trio
@@ -27,6 +28,11 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 _OPENAI_ITSELF = re.compile(r"\.(openai\.com|azure\.(com|us|cn)|azure-api\.net)(:\d+)?$")
+
+
+@lru_cache
+def _host_of(url: str) -> str:
+    return re.split("[/?#]", url.split("://", 1)[-1])[0].rpartition("@")[2]
 
 
 class _OpenAI(HttpProvider["AsyncOpenAI"]):
@@ -57,7 +63,7 @@ class _OpenAI(HttpProvider["AsyncOpenAI"]):
     @property
     def _host(self) -> str:
         url = getattr(self._users_client, "base_url", self._base_url) or os.environ.get("OPENAI_BASE_URL")
-        return re.split("[/?#]", str(url or "api.openai.com").split("://", 1)[-1])[0].rpartition("@")[2]
+        return _host_of(str(url or "api.openai.com"))
 
     @abstractmethod
     def _body(self, request: Request) -> Json: ...

@@ -1,0 +1,188 @@
+"""Long runs of text with no wait between them, which travel in batches and must behave as if they did not."""
+
+import pytest
+import trio
+import trio.testing
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hosepipe import LimitExceeded, Limits, Pipe, Pipeline, Reader, StreamTimeout, merge, node, open_stream
+from hosepipe.testing import Scripted
+from tests.support import on_virtual_clock, pass_through, read_all, read_until_error, streamed
+
+WORDS = [f"{number} " for number in range(1000)]
+
+runs = st.tuples(
+    st.integers(0, 200),
+    st.sampled_from(["word", "", "é🌊", "x" * 20_000, b"data", {"a": "b"}]),
+    st.booleans(),
+)
+
+
+@given(st.lists(runs, max_size=6), st.sampled_from([1, 16, 64, 300]), st.integers(0, 2), st.booleans())
+def test_any_mix_of_bursts_and_waits_arrives_whole_in_order_and_on_time(script, capacity, depth, fails):
+    sent = []
+
+    async def source(_):
+        for count, item, waits in script:
+            for _ in range(count):
+                sent.append((trio.current_time(), f"{len(sent)}{item}" if item == "word" else item))
+                yield sent[-1][1]
+            if waits:
+                await trio.sleep(1)
+        if fails:
+            raise ValueError("cut")
+
+    async def main():
+        received, failed = [], False
+        app = Pipeline(node(stream=source), *[node(transform=pass_through)] * depth)
+        async with app.stream("go", limits=Limits(capacity=capacity)) as reader:
+            try:
+                async for item in reader:
+                    received.append((trio.current_time(), item))
+                    assert reader.statistics().buffered <= capacity
+            except ValueError:
+                failed = True
+            assert reader.snapshot().metrics.chunks == len(sent)
+        assert (received, failed) == (sent, fails)
+
+    on_virtual_clock(main)
+
+
+@pytest.mark.parametrize("size", [10, 10_000, 100_000])
+async def test_a_reader_that_stalls_in_a_burst_stops_the_source_at_the_limits(size):
+    produced = 0
+
+    async def source(_):
+        nonlocal produced
+        while True:
+            produced += 1
+            yield "x" * size
+
+    async with node(stream=source).stream("go", limits=Limits(queue_bytes=500_000)) as reader:
+        for _ in range(500):
+            await reader.receive()
+        await trio.testing.wait_all_tasks_blocked()
+        waiting = min(64, 500_000 // size)
+        statistics = reader.statistics()
+        assert (statistics.buffered, statistics.buffered_bytes) == (waiting, waiting * size)
+        assert statistics.peak_buffered_bytes == waiting * size
+        assert produced - 500 in (waiting, waiting + 1)
+
+
+async def test_a_chunk_over_the_limit_ends_a_burst_after_those_before_it():
+    async with node(stream=lambda _: [*WORDS, "x" * 50_001]).stream(
+        "go", limits=Limits(chunk_bytes=50_000)
+    ) as reader:
+        items, error = await read_until_error(reader)
+    assert items == WORDS
+    assert isinstance(error, LimitExceeded)
+
+
+async def test_a_value_over_the_limit_is_refused_in_a_burst():
+    def endless(_):
+        while True:
+            yield "x" * 1000
+
+    for runnable in node(stream=endless), Pipe(Scripted(endless)):
+        with pytest.raises(LimitExceeded):
+            await runnable.invoke("go", limits=Limits(value_bytes=3_000_000))
+
+
+async def test_a_generators_own_timeout_in_a_burst_loses_nothing(autojump_clock):
+    sent = []
+
+    async def source(_):
+        for _ in range(3):
+            with trio.move_on_after(1.5):
+                while True:
+                    sent.append(f"{len(sent)} ")
+                    yield sent[-1]
+
+    received = []
+    async with node(stream=source).stream("go") as reader:
+        async for item in reader:
+            received.append(item)
+            if len(received) % 300 == 0:
+                await trio.sleep(2)
+    assert received == sent
+    assert len(sent) > 900
+
+
+async def test_a_models_burst_mends_divided_characters_and_drops_empty_chunks():
+    heard = []
+    pipe = Pipe(Scripted([*WORDS, "", "\ud83c", "\udf0a", *WORDS, "\ud83c", "é", *WORDS]))
+    pipe.set_streaming_callback(lambda chunk: heard.append((chunk, chunk.path)))
+    expected = [*WORDS, "🌊", *WORDS, "\ufffdé", *WORDS]
+    assert await streamed(pipe) == expected
+    assert heard == [(chunk, ("pipe",)) for chunk in expected]
+    assert await pipe.invoke("hi") == "".join(expected)
+
+
+async def test_the_idle_timeout_runs_from_the_end_of_a_burst(autojump_clock):
+    class Bursts(Scripted):
+        async def stream(self, request):
+            for gap in 9, 9, 11:
+                for word in WORDS:
+                    yield word
+                await trio.sleep(gap)
+
+    async with Pipe(Bursts([]), idle_timeout=10).stream("hi") as reader:
+        items, error = await read_until_error(reader)
+    assert (items, type(error), trio.current_time()) == (WORDS * 3, StreamTimeout, 28)
+
+
+async def open_queue():
+    writer, reader = open_stream()
+    for word in WORDS[:50]:
+        await writer.send(word)
+    return reader
+
+
+async def open_list():
+    return Reader.of(WORDS)
+
+
+@pytest.mark.parametrize("open_reader", [open_queue, open_list])
+async def test_every_read_sees_a_cancellation_whichever_task_makes_it(open_reader):
+    reader = await open_reader()
+
+    async def read_cancelled():
+        with trio.CancelScope() as scope:
+            scope.cancel()
+            await reader.receive()
+        assert scope.cancelled_caught
+
+    for word in WORDS[:20]:
+        assert await reader.receive() == word
+        await read_cancelled()
+    assert await reader.receive() == WORDS[20]
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(read_cancelled)
+    assert await reader.receive() == WORDS[21]
+
+
+@pytest.mark.parametrize("open_reader", [open_queue, open_list])
+@pytest.mark.parametrize("view", [lambda reader: reader, lambda reader: reader.map(str)])
+async def test_a_stream_that_was_taken_over_cannot_be_read_from_elsewhere(open_reader, view):
+    original = await open_reader()
+    async with view(original).copy(1, capacity=4) as (copy,):
+        for word in WORDS[:30]:
+            with pytest.raises(trio.BusyResourceError, match="taken over"):
+                await original.receive()
+            assert await copy.receive() == word
+
+    original = await open_reader()
+    assert await original.receive() == WORDS[0]
+    async with merge(view(original)) as merged:
+        with pytest.raises(trio.BusyResourceError, match="taken over"):
+            await original.receive()
+        assert await merged.receive() == WORDS[1]
+
+
+async def test_two_tasks_cannot_split_a_list_between_them():
+    reader = Reader.of(WORDS)
+    with pytest.RaisesGroup(trio.BusyResourceError):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(read_all, reader)
+            nursery.start_soon(read_all, reader)
