@@ -96,7 +96,9 @@ Speaker: TypeAlias = Literal["system", "user", "assistant", "tool"]
 
 
 def _as_parts(content: str | Part | Iterable[str | Part]) -> tuple[Part, ...]:
-    items = [content] if isinstance(content, str) or not isinstance(content, Iterable) else content
+    if isinstance(content, str):
+        return (Text(content),)
+    items = content if isinstance(content, Iterable) else [content]
     parts = tuple(Text(item) if isinstance(item, str) else item for item in items)
     for part in parts:
         if not isinstance(part, Part):
@@ -128,8 +130,8 @@ Prompt: TypeAlias = str | Message | Iterable[Message | Mapping[str, Any] | str]
 
 def as_messages(prompt: Prompt) -> list[Message]:
     """Read a prompt: text, or a list of messages, `{"role", "content"}` dicts and user texts."""
-    if isinstance(prompt, str | Message):
-        prompt = [prompt]
+    if isinstance(prompt, (str, Message)):
+        return [_as_message(prompt)]
     if isinstance(prompt, Mapping | bytes) or not isinstance(prompt, Iterable):
         raise ConfigurationError(f"a prompt is text or a list of messages, not {type(prompt).__name__}")
     messages = [_as_message(item) for item in prompt]

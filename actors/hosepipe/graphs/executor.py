@@ -105,9 +105,8 @@ class Executor:
         inlet.targets, inlet.values = [], {}  # Or a loop would keep every pass alive.
         self._live.add(actor)
         # The caller is the node before it, whose context variables are its own business.
-        self._context.run(
-            self._nursery.start_soon, self._act, actor, source, name=f"{self._task_name}/{name}"
-        )
+        spawn: Any = self._nursery.start_soon
+        self._context.run(spawn, self._act, actor, source, name=f"{self._task_name}/{name}")
 
     async def _act(self, actor: Actor, source: Any) -> None:
         error = None
@@ -206,9 +205,10 @@ class Executor:
 
     def _channel(self, inlet: Inlet) -> Channel[Any]:
         name = f"the input of {inlet.port.name}"
-        inlet.channel = channel = Channel(
+        channel: Channel[Any] = Channel(
             self._run.limits, capacity=self._plan.capacities[inlet.port], name=name
         )
+        inlet.channel = channel
         channel.on_first = partial(self._start, inlet, channel)
         channel.on_close = partial(self._closed, inlet)
         return channel

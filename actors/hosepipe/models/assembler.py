@@ -15,7 +15,6 @@ from ..streams import DEFAULT_LIMITS, size_of, too_large
 from .deltas import CitationDelta, Delta, ReasoningDelta, RefusalDelta, Report, TextBlock, ToolDelta
 
 _BLOCK_OVERHEAD = 256
-_NOTHING_YET = CallMetadata()
 
 
 class _Writing:
@@ -72,7 +71,9 @@ class Assembler:
         self._calls: dict[int, _Block] = {}
         self._citations: dict[int, list[tuple[Citation, _Writing]]] = {}
         self._refusal = _Writing()
-        self._metadata = _NOTHING_YET
+        #: What the provider has reported, as arguments for `CallMetadata`.
+        self._reported: dict[str, Any] = {}
+        self._metadata: CallMetadata | None = None
 
     def add_text(self, text: str) -> str:
         """Returns the text as it is to be shown."""
@@ -156,9 +157,15 @@ class Assembler:
         if report.stop_reason is not None:
             self._room_at_stop = self.room
         news = _known(report)
-        if report.usage is not None:
-            news["usage"] = evolve(self._metadata.usage, **_known(report.usage))
-        self._metadata = evolve(self._metadata, **news)
+        if report.usage is not None and "usage" in self._reported:
+            news["usage"] = evolve(self._reported["usage"], **_known(report.usage))
+        self._reported |= news
+        self._metadata = None
+
+    def note_latency(self, milliseconds: float) -> None:
+        """The provider's own figure holds, if it gave one."""
+        self._reported.setdefault("latency_ms", milliseconds)
+        self._metadata = None
 
     @property
     def whole(self) -> bool:
@@ -167,10 +174,10 @@ class Assembler:
 
     def finish(self) -> str:
         """Returns the last of the text. Raises `StreamTruncated` if no stop reason came."""
-        if self._metadata.stop_reason is None:
+        if "stop_reason" not in self._reported:
             raise StreamTruncated("the stream ended before the model had finished")
         half, self._text.half = self._text.half, ""
-        return self.add_text(encodable(half))
+        return half and self.add_text(encodable(half))
 
     @property
     def text(self) -> str:
@@ -210,7 +217,7 @@ class Assembler:
                 block.id = f"call_{uuid4().hex[:24]}"
             ids.add(block.id)
             raw = block.writing.buffer.getvalue()
-            cut_off = index == last and self._metadata.stop_reason not in ("end_turn", "tool_use")
+            cut_off = index == last and self._reported.get("stop_reason") not in ("end_turn", "tool_use")
             arguments = _parse_arguments(raw) if raw.strip() or cut_off else {}
             calls[index] = ToolCall(
                 block.id or "",
@@ -224,6 +231,8 @@ class Assembler:
         return calls
 
     def metadata(self) -> CallMetadata:
+        if self._metadata is None:
+            self._metadata = CallMetadata(**self._reported)
         refusal = self._refusal.buffer.getvalue() or None
         if not (self._calls or self._citations or refusal):
             return self._metadata

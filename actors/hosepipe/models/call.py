@@ -8,7 +8,7 @@ from math import inf
 from typing import Any
 
 import trio
-from attrs import evolve, frozen
+from attrs import frozen
 
 from ..errors import ProviderError, StreamTimeout
 from ..events import CallMetadata, Usage
@@ -59,7 +59,6 @@ class ModelCall:
         self.delivered = False
         #: For each attempt, the usage that it reported and the bytes that it received.
         self.costs: list[tuple[Usage, int]] = []
-        self._latency_ms: float | None = None
 
     async def complete(self, model: Model) -> None:
         retries = 0
@@ -80,13 +79,13 @@ class ModelCall:
         return not self.delivered
 
     def metadata(self) -> CallMetadata:
-        metadata = self.assembler.metadata()
-        return metadata if metadata.latency_ms is not None else evolve(metadata, latency_ms=self._latency_ms)
+        return self.assembler.metadata()
 
     async def read(self, provider: Provider) -> None:
         """Make one attempt with `provider`."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        self.assembler = Assembler(provider.origin, self._limit, self._may_forget)
+        origin = provider.origin
+        self.assembler = Assembler(origin, self._limit, self._may_forget)
         attempt = Run(self.run.runnable, "model", self.run, "model")
         attempt.facts.update(
             vendor=provider.vendor,
@@ -100,7 +99,7 @@ class ModelCall:
         lifecycle.start(None)
         failure = None
         try:
-            await _Reading(self, attempt).read(provider.stream(self.request.for_origin(provider.origin)))
+            await _Reading(self, attempt).read(provider.stream(self.request.for_origin(origin)))
         except BaseException as error:
             failure = error
             if self.run.guards and isinstance(error, Exception):
@@ -112,7 +111,7 @@ class ModelCall:
                         failure.__context__ = None
             raise
         finally:
-            self._latency_ms = (trio.current_time() - attempt.started_at) * 1000
+            self.assembler.note_latency((attempt.now() - attempt.started_at) * 1000)
             metadata = self.assembler.metadata()
             attempt.add_usage(metadata.usage)
             received = self._limit - self.assembler.room
@@ -133,7 +132,7 @@ class _Reading:
         self._add_text = call.assembler.add_text
         self._text: Any = call.text
         self._put_text = call.text.put
-        self._now = trio.lowlevel.current_clock().current_time
+        self._now = attempt.now
         self._scope = trio.CancelScope(relative_deadline=call.patience.first_chunk_timeout)
         self._begun = False
         self._move_deadline_at = -inf

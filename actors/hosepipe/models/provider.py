@@ -56,7 +56,7 @@ class Request:
         """This request without the reasoning and opaque fields that another provider made."""
 
         def foreign(part: Part) -> bool:
-            return isinstance(part, Reasoning | ToolCall) and part.origin not in (None, origin)
+            return isinstance(part, (Reasoning, ToolCall)) and part.origin not in (None, origin)
 
         def own(message: Message) -> list[Part]:
             return [
@@ -65,7 +65,7 @@ class Request:
                 if not (isinstance(part, Reasoning) and foreign(part))
             ]
 
-        if not any(foreign(part) for message in self.messages for part in message.parts):
+        if not [part for message in self.messages for part in message.parts if foreign(part)]:
             return self
         turns = (Message(message.role, own(message)) for message in self.messages)
         return evolve(self, messages=tuple(turn for turn in turns if turn.parts))

@@ -145,10 +145,11 @@ class Pipe(Runnable[Prompt, T], Generic[T]):
 
     async def instructions(self, run: Run) -> str | None:
         system = self.system(run) if callable(self.system) else self.system
-        return await system if isawaitable(system) else system
+        return system if system is None or not isawaitable(system) else await system
 
     async def admit(self, run: Run, source: Any) -> Any:
-        run.guards += tuple(guard for guard in self.guards if guard not in run.guards)
+        if self.guards:
+            run.guards += tuple(guard for guard in self.guards if guard not in run.guards)
         if self.shape:
             run.writes_json = True
         if not isinstance(source, str):

@@ -8,7 +8,7 @@ import trio
 
 from ..errors import HosepipeError
 from ..events import Finished, Started
-from ..streams import NO_DEFAULT, Collector, Fanout, Reader, Sink, put_value
+from ..streams import NO_DEFAULT, Collector, Fanout, Sink, Whole, put_value
 from .guarding import Guarded, guard_error, guard_value
 from .lifecycle import Lifecycle
 from .run import Run, current
@@ -35,7 +35,7 @@ async def execute(
             source = await source.concat()
             run.started_at = trio.current_time()
         elif mode in STREAMS_IN and called not in STREAMS_IN:
-            source = Reader.of((source,))
+            source = Whole(source)
         if out is not None:
             return await _observed(run, mode, source, out if echo is None else Fanout([out, echo]))
         if mode not in STREAMS_OUT:

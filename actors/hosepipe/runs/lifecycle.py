@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from collections.abc import Awaitable, Callable, Sequence
 from copy import copy as shallow_copy
 from functools import lru_cache
 from inspect import isawaitable
@@ -209,7 +209,7 @@ async def _settle(result: object) -> None:
 class _Tapped(Derived[Any]):
     """The run's input, which is copied to handlers as the run reads it."""
 
-    def __init__(self, source: Reader[Any], copies: list[Channel[Any]]) -> None:
+    def __init__(self, source: Reader[Any], copies: Sequence[Channel[Any]]) -> None:
         super().__init__(source)
         self.empty = source.empty
         self._copies = copies
@@ -233,23 +233,27 @@ class _Tapped(Derived[Any]):
 class Lifecycle:
     """Fires the hooks of every handler that watches `run`. It costs nothing for a hook that is not defined."""
 
+    _watches: Sequence[_Watch] = ()
+    _inputs: Sequence[Channel[Any]] = ()
+    _outputs: Sequence[Channel[Any]] = ()
+
     def __init__(self, run: Run, mode: Mode) -> None:
         self._run = run
         self._mode = mode
+        if run.silent or not run.subscriptions:
+            return
         watching = {
             id(one.handler): one
-            for one in reversed(() if run.silent else run.subscriptions)
+            for one in reversed(run.subscriptions)
             if (one.path is None or one.path == run.path) and (run.kind != "model" or one.handler.model_calls)
         }
         self._watches = [_Watch(subscription, run, mode) for subscription in watching.values()]
-        self._inputs: list[Channel[Any]] = []
-        self._outputs: list[Channel[Any]] = []
         for watch in self._watches:
             watch.call("on_begin", shield=False)
 
     def start(self, source: Any) -> Any:
         """Returns the input that the run is to use."""
-        if self._mode not in STREAMS_IN:
+        if not self._watches or self._mode not in STREAMS_IN:
             for watch in self._watches:
                 watch.call("on_start", source, shield=False)
             return source
@@ -262,6 +266,8 @@ class Lifecycle:
 
     def tap(self, out: Sink[Any]) -> Sink[Any]:
         """Returns the sink that the run is to write to."""
+        if not self._watches:
+            return out
         for watch in self._watches:
             if peek := watch.peek("on_output_item"):
                 out = Converted(out, peek)
@@ -269,7 +275,7 @@ class Lifecycle:
         for copy in self._outputs:
             copy.empty = self._run.runnable.empty
         return (
-            Fanout([out, *(Converted(copy, private_copy) for copy in self._outputs)])
+            Fanout([out, *(Converted(copy, private_copy, keeps_text=True) for copy in self._outputs)])
             if self._outputs
             else out
         )
