@@ -387,3 +387,24 @@ async def test_an_annotation_that_only_a_type_checker_can_resolve_still_marks_a_
             yield chunk.upper()
 
     assert await Pipeline(shout).collect(["a", "b"]) == "AB"
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [
+        (node(transform=pass_through), {"upper": "HI"}),
+        (node(collect=lambda chunks: chunks.concat("none")), {"after": "none", "upper": "HI"}),
+    ],
+)
+async def test_the_modes_agree_on_an_arm_that_streams_nothing(after, expected):
+    graph = Graph().add_node("silent", node(stream=lambda _: [])).add_node("after", after)
+    graph.add_edge(START, "silent").add_edge("silent", "after").add_edge("after", END)
+    app = graph.add_node("upper", str.upper).add_edge(START, "upper").add_edge("upper", END).compile()
+    assert await app.invoke("hi") == await app.collect(["hi"]) == expected
+
+
+async def test_a_graph_that_streams_nothing_has_no_value_in_any_mode():
+    app = Pipeline(node(stream=lambda _: []), node(transform=pass_through))
+    for call in app.invoke, app.collect:
+        with pytest.raises(EmptyStream):
+            await call(["hi"])

@@ -343,3 +343,41 @@ async def test_an_answer_with_no_json_form_is_still_heard():
     heard = []
     assert await node(invoke=lambda _: {(1, 2): 3}).invoke("hi", callbacks=[heard.append]) == {(1, 2): 3}
     assert heard == ["{(1, 2): 3}"]
+
+
+@pytest.mark.parametrize(
+    ("overflow", "last_heard"),
+    [
+        ("drop_oldest", MANY[-1]),
+        ("drop_newest", MANY[4]),
+        ("coalesce", "".join(MANY[4:])),
+        ("detach", MANY[2]),
+    ],
+)
+async def test_a_slow_lossy_callback_holds_up_the_end_for_little_more_than_its_patience(
+    overflow, last_heard, autojump_clock
+):
+    heard, errors = [], []
+
+    async def slow(chunk):
+        await trio.sleep(9)
+        heard.append(chunk)
+
+    pipe = Pipe(Scripted(MANY, delay=0.001))
+    pipe.streaming_callbacks(
+        slow, overflow=overflow, capacity=1000, on_error=lambda error, _: errors.append(error)
+    )
+    result = await pipe.run("hi")
+    assert result.text == "".join(MANY)
+    assert trio.current_time() < 46
+    assert heard[-1] == last_heard
+    assert [type(error) for error in errors] == [SlowConsumer] * (overflow == "detach")
+    assert result.metrics.chunks_dropped == {"coalesce": 0, "detach": 296}.get(overflow, 295)
+
+
+async def test_what_an_evicted_callback_misses_counts_as_dropped(autojump_clock):
+    heard = []
+    pipe = Pipe(Scripted(MANY)).streaming_callbacks(hang, heard.append, on_error=lambda *_: None)
+    result = await pipe.run("hi")
+    assert heard == MANY
+    assert result.metrics.chunks_dropped == len(MANY) - 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from contextvars import copy_context
 from functools import partial
 from math import inf
@@ -12,10 +13,13 @@ from trio.lowlevel import enable_ki_protection
 
 from ..errors import ConfigurationError, LimitExceeded
 from ..runs import Run, execute, private_copy
-from ..streams import ActorScope, Channel, Converted, Fanout, Sink, actors, drive
+from ..streams import ActorScope, Channel, Converted, EmptyStream, Fanout, Reader, Sink, actors, drive
 from .choosing import Remembering, chosen_names
 from .inlets import Inlet, lay_out, release
 from .plan import END, Plan, Vertex, reachable
+
+#: Under `invoke`, what a node that streamed nothing hands on, so that the graph does as it would in a stream.
+_NO_ITEMS = object()
 
 
 class Actor:
@@ -69,7 +73,11 @@ class Executor:
             raise error
         if not end.senders:
             raise ConfigurationError("the branches chose no way to END")
-        return None if self._out is not None else self._value(end)
+        if self._out is not None:
+            return None
+        if (value := self._value(end)) is _NO_ITEMS:
+            raise EmptyStream(f"{', '.join(map(repr, end.senders))} gave no items, so the graph has no value")
+        return value
 
     def _begin(self, source: Any) -> Inlet:
         start, end, *_ = lay_out(self._plan, self._plan.whole, {}, None)
@@ -148,7 +156,12 @@ class Executor:
                     run.queues.append(source)
                 await execute(run, "transform", source, self._outlet(actor))
                 return
-            source = await execute(run, "invoke", source)
+            try:
+                source = await _invoke(run, source)
+            except EmptyStream:
+                if run.outcome != "finished":
+                    raise
+                source = _NO_ITEMS
         if streaming:
             outlet = self._outlet(actor)
             await drive(source, outlet, self._run.meter if actor.to_end else None)
@@ -164,7 +177,7 @@ class Executor:
         run = Run(vertex.runnable, vertex.name, self._run, "node")
         run.silent = vertex.runnable.kind == "node"
         if self._out is None:
-            choice = await execute(run, "invoke", source)
+            choice = await _invoke(run, source)
         else:
             source = Remembering(source)
             choice = await execute(run, "collect", source)
@@ -243,7 +256,12 @@ class Executor:
     def _value(self, inlet: Inlet) -> Any:
         if inlet.port not in self._fan_ins:
             return next(iter(inlet.values.values()))
-        return {key: inlet.values[key] for key in sorted(inlet.values, key=self._plan.order.__getitem__)}
+        keys = sorted(inlet.values, key=self._plan.order.__getitem__)
+        return {key: inlet.values[key] for key in keys if inlet.values[key] is not _NO_ITEMS} or _NO_ITEMS
+
+
+def _invoke(run: Run, value: Any) -> Awaitable[Any]:
+    return execute(run, "collect", Reader.of(())) if value is _NO_ITEMS else execute(run, "invoke", value)
 
 
 def _keyed(key: str, item: Any) -> dict[str, Any]:

@@ -90,6 +90,8 @@ class Lane:
             if self._flushes and id(chunk) in self._flushes:
                 self._flushes.pop(id(chunk)).set()
             chunk = await receive()
+            if self._evicted:
+                self.channel.note_missed()
             if chunk._source is not source or seen != edition.number:
                 source, seen = chunk._source, edition.number
                 listeners = [one for one in source.audience().get(self, ()) if one.key not in self._evicted]

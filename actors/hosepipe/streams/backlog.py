@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 from .concat import Joined
@@ -12,33 +13,39 @@ _ITEM_OVERHEAD = 64
 
 
 class Backlog:
-    """`Channel` adds and takes inline, and takes from `items` alone.
+    """`Channel` adds and takes inline. Sizes are brought up to date only when they are needed, by `settle`.
 
-    After `settle`, `items` and `sizes` are parallel again. `bytes` is always the sum of `sizes`.
+    After that `items` and `sizes` are parallel, and `bytes` is the sum of `sizes`.
     """
 
-    __slots__ = ("bytes", "capacity", "coalesced", "dropped", "items", "max_bytes", "peak_bytes", "sizes")
+    __slots__ = (
+        "batch", "bytes", "capacity", "coalesced", "dropped", "items", "max_bytes", "peak_bytes", "sizes",
+    )  # fmt: skip
 
     def __init__(self, capacity: int, max_bytes: int) -> None:
         self.capacity = capacity
         self.max_bytes = max_bytes
         self.items: deque[Any] = deque()
         self.sizes: deque[int] = deque()
+        #: The latest texts, if they are in `bytes` but not yet in `sizes`.
+        self.batch: Sequence[str] = ()
         self.bytes = self.peak_bytes = self.dropped = self.coalesced = 0
 
     def settle(self) -> None:
-        if not self.items:
+        if self.items:
+            self.sizes += map(len, self.batch)
+            while len(self.sizes) > len(self.items):
+                self.bytes -= self.sizes.popleft()
+        else:
             self.sizes.clear()
             self.bytes = 0
-        while len(self.sizes) > len(self.items):
-            self.bytes -= self.sizes.popleft()
+        self.batch = ()
 
     def extend(self, texts: list[str]) -> None:
         self.settle()
-        sizes = list(map(len, texts))
         self.items += texts
-        self.sizes += sizes
-        self.bytes += sum(sizes)
+        self.batch = texts
+        self.bytes += sum(map(len, texts))
         if self.bytes > self.peak_bytes:
             self.peak_bytes = self.bytes
 
@@ -50,7 +57,8 @@ class Backlog:
         return [item.value() if type(item) is Joined else item for item in self.items]
 
     def full(self) -> bool:
-        self.settle()
+        if self.bytes >= self.max_bytes:
+            self.settle()
         return len(self.items) >= self.capacity or self.bytes >= self.max_bytes
 
     def overflowing(self) -> bool:
@@ -68,6 +76,21 @@ class Backlog:
                 return False
             elif not self._join_newest():
                 break
+        return True
+
+    def squeeze(self, overflow: Overflow) -> bool:
+        """Like `shed`, as if there had been room for only one item."""
+        if overflow == "detach":
+            return len(self.items) <= 1
+        self.settle()
+        waiting = list(zip(self.peek(), self.sizes, strict=True))
+        self.clear()
+        self.capacity = 1
+        for item, size in waiting:
+            self.items.append(item)
+            self.sizes.append(size)
+            self.bytes += size
+            self.shed(overflow)
         return True
 
     def drop(self, position: int) -> None:
@@ -92,5 +115,4 @@ class Backlog:
 
     def clear(self) -> None:
         self.items.clear()
-        self.sizes.clear()
-        self.bytes = 0
+        self.settle()

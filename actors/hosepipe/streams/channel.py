@@ -106,7 +106,7 @@ class Channel(Reader[T]):
         if self.ended:
             backlog.dropped += self.detached
             return True
-        if len(backlog.sizes) != len(backlog.items):
+        if backlog.batch or len(backlog.sizes) != len(backlog.items):
             backlog.settle()
         backlog.items.append(item)
         backlog.sizes.append(size)
@@ -120,9 +120,11 @@ class Channel(Reader[T]):
         if self.on_first or self._max_chunk < SHORT_TEXT:
             return 0
         backlog = self._backlog
-        backlog.settle()
         self._credit = credit = min(TURN, backlog.capacity - len(self._items))
-        return min(credit + self._waiting, (backlog.max_bytes - backlog.bytes - 1) // SHORT_TEXT)
+        if backlog.bytes + (credit + 1) * SHORT_TEXT < backlog.max_bytes:
+            return credit + self._waiting
+        backlog.settle()
+        return min(credit, (backlog.max_bytes - backlog.bytes - 1) // SHORT_TEXT)
 
     @enable_ki_protection
     def put_all(self, texts: list[Any]) -> bool:
@@ -209,6 +211,13 @@ class Channel(Reader[T]):
         """After `end`, wait while the reader is `busy`. `on_stall` is called each time patience runs out."""
         if self._writers is not None:
             self._writers.progress_at = trio.current_time()
+        while self.overflow != "block" and busy():
+            # Only `block` may hold a run up for as long as its reader keeps moving.
+            with trio.move_on_after(self.patience):
+                await self._wait_while(busy)
+            if not self._backlog.squeeze(self.overflow):
+                self._give_up(f"was still behind {self.patience:g} s after the end")
+            self._coro = NOT_RUNNING
         await self._wait_while(busy)
 
     async def _wait_while(self, held: Callable[[], bool]) -> None:
@@ -307,6 +316,10 @@ class Channel(Reader[T]):
         """The items that are queued, which stay there."""
         return self._backlog.peek()
 
+    def note_missed(self) -> None:
+        """The reader has taken an item, and not passed it to everyone that it serves."""
+        self._backlog.dropped += 1
+
     def note_work(self) -> None:
         """The reader has taken no item, but is not stuck."""
         if self._blocked and self._writers is not None:
@@ -323,7 +336,7 @@ class Channel(Reader[T]):
         self.closed, self.on_first, self._task, self._coro = True, None, None, NOT_RUNNING
         if not self.ended:
             self._stop_writing()
-        if self._items:
+        if self._items or self._backlog.batch:
             self._never_read = self.unread_bytes
             self._backlog.clear()
         if self._wire is not None and not self._reading:
