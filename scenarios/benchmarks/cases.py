@@ -9,7 +9,7 @@ from .startup import process_cpu
 from .work import TEXTS, Load
 
 LANGCHAIN, LANGGRAPH, AGENT, DIRECT = "langchain", "langgraph", "pydantic_ai", "pydantic_direct"
-SDK, LOOP = "sdk", "trio_loop"
+SDK, LOOP, TASKS = "sdk", "trio_loop", "trio_tasks"
 PROVIDERS = {"chat": "OpenAI Chat", "responses": "OpenAI Responses", "converse": "Bedrock Converse"}
 
 BURST = Load()
@@ -28,7 +28,7 @@ TWICE = Cheaper(2)
 LINEAR = Times(15)
 
 
-def _engine(name, title, load, *goals, peers=(LANGCHAIN, AGENT), floors=(DIRECT, LOOP), **options):
+def _engine(name, title, load, *goals, peers=(LANGCHAIN, AGENT), floors=(DIRECT, LOOP, TASKS), **options):
     load = evolve(load, stages=3, together=False)
     return Case(f"engine-{name}", title, "answer", load, peers, floors, goals, **options)
 
@@ -44,7 +44,15 @@ def _burst_and_paced(model, burst_goals, paced_factor):
     paced_goals = Cheaper(paced_factor, LANGCHAIN), Cheaper(3)
     return [
         _socket(model, "burst", "a burst", BURST, *burst_goals),
-        _socket(model, "paced", "50 paced streams", PACED, *paced_goals, peers=(LANGCHAIN, DIRECT)),
+        _socket(
+            model,
+            "paced",
+            "50 paced streams",
+            PACED,
+            *paced_goals,
+            peers=(LANGCHAIN, DIRECT),
+            floors=(SDK, LOOP, TASKS),
+        ),
     ]
 
 
@@ -90,7 +98,7 @@ TABLES = {
         _engine("one", "A whole one-chunk run", ONE, Cheaper(3, LANGCHAIN), meter=cpu_per_run),
         _engine("long", "Chunks of 4 kB", LONG, TWICE),
         _engine("unicode", "Non-ASCII chunks", UNICODE, TWICE),
-        _engine("1000", "1,000 paced streams", CROWD, TWICE, peers=(LANGCHAIN,), floors=(LOOP,)),
+        _engine("1000", "1,000 paced streams", CROWD, TWICE, peers=(LANGCHAIN,), floors=(LOOP, TASKS)),
     ],
     "sockets": [
         *_burst_and_paced("chat", _OPENAI_BURST, 2),

@@ -16,6 +16,7 @@ NAMES = {
     "pydantic_direct": "Pydantic AI direct",
     "sdk": "bare SDK",
     "trio_loop": "trio loop",
+    "trio_tasks": "trio tasks",
 }
 _UNITS = {
     meters.stalled_growth: "MB",

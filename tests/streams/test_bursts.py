@@ -186,3 +186,27 @@ async def test_two_tasks_cannot_split_a_list_between_them():
         async with trio.open_nursery() as nursery:
             nursery.start_soon(read_all, reader)
             nursery.start_soon(read_all, reader)
+
+
+async def test_ctrl_c_can_interrupt_a_source_in_a_burst_but_not_the_putting_of_a_batch():
+    protected = {"source": set(), "batch": set()}
+
+    async def source(_):
+        for word in WORDS:
+            protected["source"].add(trio.lowlevel.currently_ki_protected())
+            yield word
+
+    class Sink:
+        pause = staticmethod(trio.lowlevel.checkpoint)
+
+        def put(self, item):
+            return True
+
+        def room(self):
+            return 64
+
+        def put_all(self, texts):
+            protected["batch"].add(trio.lowlevel.currently_ki_protected())
+
+    await node(stream=source).pour("stream", "go", Sink())
+    assert protected == {"source": {False}, "batch": {True}}

@@ -64,8 +64,8 @@ class Burst:
                 room = sink.room()
         return item, None
 
+    @enable_ki_protection  # Outermost, since it marks the code object, which `coroutine` replaces.
     @types.coroutine
-    @enable_ki_protection
     def _move(self, texts: list[str], room: int) -> Generator[Any, Any, Any]:
         """Add to `texts` what comes without a wait, up to `room`, and put them. Returns the item after them."""
         self._free, self._waited = room - len(texts), False

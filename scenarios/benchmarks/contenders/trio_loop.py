@@ -47,10 +47,12 @@ async def _from_socket(rig, prompt):
                     yield text
 
 
+def source(rig, prompt):
+    return rig.play(trio.sleep) if rig.load.model == "scripted" else _from_socket(rig, prompt.encode())
+
+
 async def answer(rig):
-    if rig.load.model == "scripted":
-        return lambda prompt: rig.by_hand(rig.play(trio.sleep))
-    return lambda prompt: rig.by_hand(_from_socket(rig, prompt.encode()))
+    return lambda prompt: rig.by_hand(source(rig, prompt))
 
 
 # With no actors, all of these come down to the same loop.
