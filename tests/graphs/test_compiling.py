@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 
 import pytest
 
-from hosepipe import END, START, ConfigurationError, Graph, Pipe, Pipeline, Reader, node
+from hosepipe import END, START, ConfigurationError, Graph, LimitExceeded, Pipe, Pipeline, Reader, node
 from hosepipe.testing import Scripted
 from tests.graphs.test_running import compiled, through
 
@@ -144,3 +144,21 @@ async def test_a_long_chain_of_branches_or_loops(other):
             f"n{at}", lambda _, onward=onward: onward, [onward, other(at)]
         )
     assert await graph.compile().invoke(-1) == 1
+
+
+def test_loops_nested_past_the_limit_are_refused():
+    def nested(depth):
+        graph = Graph()
+        names = [f"in{level}" for level in range(depth)] + [f"out{level}" for level in reversed(range(depth))]
+        for name in names:
+            graph.add_node(name, str)
+        for source, target in zip([START, *names], [*names, END], strict=True):
+            if source.startswith("out"):
+                graph.add_branch(source, str, [source.replace("out", "in"), target])
+            else:
+                graph.add_edge(source, target)
+        return graph
+
+    nested(100).compile()
+    with pytest.raises(LimitExceeded, match="nested more than 100 deep"):
+        nested(101).compile()

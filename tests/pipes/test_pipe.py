@@ -170,3 +170,11 @@ async def test_a_cut_answer_is_not_retried_even_if_nobody_is_listening():
     with pytest.raises(StreamTruncated) as caught:
         await Pipe(model).invoke("hi")
     assert (caught.value.partial.text, model.calls) == ("The total is", 1)
+
+
+async def test_a_negative_cut_is_refused_but_a_snapshot_never_makes_one(autojump_clock):
+    async with Pipe(Scripted("x"), transformation=lambda _: [1]).stream("hi") as reader:
+        await trio.sleep(1)
+        assert reader.snapshot().text == ""
+    with pytest.raises(ConfigurationError, match="0 or more"):
+        reader.snapshot().cut(-1)

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from attrs import evolve, field, frozen
 
+from ..errors import ConfigurationError
 from .messages import Message, Part, Text, ToolCall
 
 StopReason: TypeAlias = Literal[
@@ -124,7 +125,8 @@ class Result:
 
     def cut(self, length: int) -> Result:
         """This result with only the first `length` characters of the answer, in the history too."""
-        length = max(length, 0)
+        if not isinstance(length, int) or length < 0:
+            raise ConfigurationError(f"cut takes the number of characters to keep, 0 or more, not {length!r}")
         excess = len(self.text) - length
         messages = list(self.messages)
         for position in reversed(range(len(messages))):

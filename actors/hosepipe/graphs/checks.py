@@ -7,7 +7,8 @@ import typing
 from typing import Any
 
 from ..errors import ConfigurationError
-from .plan import END, START, Plan, Vertex, find_cycle, reachable, reverse
+from .digraphs import find_cycle, reachable, reverse
+from .plan import END, START, Plan, Vertex
 
 
 def check_shape(vertices: dict[str, Vertex]) -> None:

@@ -15,8 +15,9 @@ from ..errors import ConfigurationError, LimitExceeded
 from ..runs import Run, execute, private_copy
 from ..streams import ActorScope, Channel, Converted, EmptyStream, Fanout, Reader, Sink, actors, drive
 from .choosing import Remembering, chosen_names
+from .digraphs import reachable
 from .inlets import Inlet, lay_out, release
-from .plan import END, Plan, Vertex, reachable
+from .plan import END, Plan, Vertex
 
 #: Under `invoke`, what a node that streamed nothing hands on, so that the graph does as it would in a stream.
 _NO_ITEMS = object()
@@ -184,7 +185,7 @@ class Executor:
             source.rewind()
         names = chosen_names(vertex, choice)
         if not isinstance(choice, str):
-            self._fan_ins = self._fan_ins | self._plan.meetings.get(vertex.name, set())
+            self._fan_ins = self._fan_ins | self._plan.meetings.after(vertex.name)
         skipped = [target for target in actor.targets if target.port.name not in names]
         actor.targets = [target for target in actor.targets if target.port.name in names]
         self._release(skipped)

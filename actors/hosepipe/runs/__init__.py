@@ -1,6 +1,7 @@
 """Runnables and their runs: the four modes, callback routing, handlers and guards."""
 
 from .callbacks import Callbacks, Chunk, HasCallbacks, in_thread
+from .copying import private_copy
 from .execute import execute
 from .guarding import (
     Guard,
@@ -13,7 +14,7 @@ from .guarding import (
     judged_run,
 )
 from .handlers import Handler, RunInfo, add_global_handler
-from .lifecycle import Lifecycle, private_copy
+from .lifecycle import Lifecycle
 from .node import Node, accepts, annotations_of, as_runnable, function_name, is_generator, node
 from .observers import logger
 from .routing import Voice

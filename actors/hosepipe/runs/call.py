@@ -140,7 +140,7 @@ class Call:
                 with suppress(ConfigurationError):
                     return evolve(result, messages=as_messages(self._source))
             if run.runnable.speaks and channel.unread_bytes:
-                return evolve(result.cut(len(result.text) - channel.unread_bytes), output=None)
+                return evolve(result.cut(max(len(result.text) - channel.unread_bytes, 0)), output=None)
             return result
 
         channel.result_so_far = as_far_as_read

@@ -14,7 +14,6 @@ Invariants:
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Sequence
 from math import inf
 from typing import Any, TypeVar
@@ -24,25 +23,16 @@ from trio.lowlevel import checkpoint, checkpoint_if_cancelled, enable_ki_protect
 
 from ..errors import LimitExceeded, SlowConsumer
 from .backlog import Backlog
+from .cancel_check import NOT_RUNNING, reading_task
 from .concat import NO_DEFAULT, EmptyStream
 from .limits import DEFAULT_LIMITS, SHORT_TEXT, TURN, Limits, Overflow, size_of
 from .patience import Waiters
 from .reader import Reader, Statistics, check_free
-from .vigil import NOT_RUNNING, reading_task
+from .wires import Wire, give_back, open_wire
 
 T = TypeVar("T")
 
 _END: Any = object()
-
-#: Opening a memory channel costs as much as five wake-ups, so a closed reader leaves its own for the next.
-_spare_wires: deque[tuple[trio.MemorySendChannel[Any], trio.MemoryReceiveChannel[Any]]] = deque(maxlen=256)
-
-
-def _open_wire() -> tuple[trio.MemorySendChannel[Any], trio.MemoryReceiveChannel[Any]]:
-    try:
-        return _spare_wires.pop()
-    except IndexError:
-        return trio.open_memory_channel(0)
 
 
 class Channel(Reader[T]):
@@ -80,7 +70,7 @@ class Channel(Reader[T]):
         self._backlog = Backlog(capacity or limits.capacity, limits.queue_bytes)
         self._items = self._backlog.items
         self._max_chunk = limits.chunk_bytes
-        self._wire: tuple[trio.MemorySendChannel[T], trio.MemoryReceiveChannel[T]] | None = None
+        self._wire: Wire | None = None
         self._writers: Waiters | None = None
         self._full_credit = self._credit = min(TURN, self._backlog.capacity)
         self._turn, self._never_read, self._takes_noted = TURN, 0, 0
@@ -273,14 +263,14 @@ class Channel(Reader[T]):
         try:
             if not (self._items or self.ended):
                 if self._wire is None:
-                    self._wire = _open_wire()
+                    self._wire = open_wire()
                 if self.siblings and self._starved_at == inf:
                     self._starved_at = trio.current_time()
                 self.started = self._waiting = True
                 item = await self._wire[1].receive()
                 self._starved_at, self._turn = inf, TURN
                 if item is not _END:
-                    return item
+                    return item  # type: ignore[no-any-return]
             elif self._turn or not self._items:
                 await checkpoint_if_cancelled()
             else:
@@ -340,7 +330,7 @@ class Channel(Reader[T]):
             self._never_read = self.unread_bytes
             self._backlog.clear()
         if self._wire is not None and not self._reading:
-            _spare_wires.append(self._wire)
+            give_back(self._wire)
             self._wire = None
         if on_close := self.on_close:
             self.on_close = None

@@ -14,9 +14,9 @@ from attrs import frozen
 from trio.lowlevel import checkpoint, checkpoint_if_cancelled, current_task
 
 from ..errors import ConfigurationError
+from .cancel_check import NOT_RUNNING, reading_task
 from .concat import NO_DEFAULT, Collector
 from .limits import DEFAULT_LIMITS, TURN, Limits, Overflow
-from .vigil import NOT_RUNNING, reading_task
 
 if TYPE_CHECKING:
     from ..events import Result
