@@ -8,7 +8,7 @@ from collections import defaultdict
 import trio
 
 from hosepipe import CARD_NUMBER, EMAIL, Pipe, ToolCall, ToolError, current_run, node, redact
-from hosepipe.server import ServerLimits, serve
+from hosepipe.server import ServerLimits, as_delivered, serve
 from hosepipe.testing import Scripted
 from hosepipe_providers import OpenAIChat
 
@@ -53,7 +53,7 @@ def support(model):
                 async for chunk in reader:
                     yield chunk
             finally:  # Also after Stop.
-                histories[customer] = recent(reader.snapshot().messages)
+                histories[customer] = recent(as_delivered(reader.snapshot()).messages)
 
     return node(stream=turn)
 

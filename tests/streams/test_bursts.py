@@ -49,8 +49,8 @@ def test_any_mix_of_bursts_and_waits_arrives_whole_in_order_and_on_time(script, 
     on_virtual_clock(main)
 
 
-@pytest.mark.parametrize("size", [10, 10_000, 100_000])
-async def test_a_reader_that_stalls_in_a_burst_stops_the_source_at_the_limits(size):
+@pytest.mark.parametrize(("size", "queue_bytes"), [(10, 500_000), (200, 10_000), (100_000, 500_000)])
+async def test_a_reader_that_stalls_in_a_burst_stops_the_source_at_the_limits(size, queue_bytes):
     produced = 0
 
     async def source(_):
@@ -59,11 +59,11 @@ async def test_a_reader_that_stalls_in_a_burst_stops_the_source_at_the_limits(si
             produced += 1
             yield "x" * size
 
-    async with node(stream=source).stream("go", limits=Limits(queue_bytes=500_000)) as reader:
+    async with node(stream=source).stream("go", limits=Limits(queue_bytes=queue_bytes)) as reader:
         for _ in range(500):
             await reader.receive()
         await trio.testing.wait_all_tasks_blocked()
-        waiting = min(64, 500_000 // size)
+        waiting = min(64, queue_bytes // size)
         statistics = reader.statistics()
         assert (statistics.buffered, statistics.buffered_bytes) == (waiting, waiting * size)
         assert statistics.peak_buffered_bytes == waiting * size
@@ -82,11 +82,11 @@ async def test_a_chunk_over_the_limit_ends_a_burst_after_those_before_it():
 async def test_a_value_over_the_limit_is_refused_in_a_burst():
     def endless(_):
         while True:
-            yield "x" * 1000
+            yield "x" * 100
 
     for runnable in node(stream=endless), Pipe(Scripted(endless)):
         with pytest.raises(LimitExceeded):
-            await runnable.invoke("go", limits=Limits(value_bytes=3_000_000))
+            await runnable.invoke("go", limits=Limits(value_bytes=300_000))
 
 
 async def test_a_generators_own_timeout_in_a_burst_loses_nothing(autojump_clock):

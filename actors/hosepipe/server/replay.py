@@ -15,7 +15,7 @@ from json.encoder import encode_basestring_ascii
 
 from trio.lowlevel import ParkingLot, checkpoint
 
-from ..streams import TURN
+from ..streams import SHORT_TEXT, TURN
 from .frames import encode
 from .limits import ServerLimits
 from .logs import Entry
@@ -99,6 +99,23 @@ class Replay:
         self._totals.append(total)
         self._turn = turn = self._turn - 1
         return turn <= 0 or total >= self._settle_at
+
+    def room(self) -> int:
+        return (
+            min(self._turn, self._limit // 8 // (SHORT_TEXT + ITEM_BYTES))
+            if self._bytes < self._settle_at
+            else 0
+        )
+
+    def put_all(self, texts: list[str]) -> bool:
+        append, keep_total, total = self._append, self._totals.append, self._bytes
+        for text in map(encode_basestring_ascii, texts):
+            append(text)
+            keep_total(total := total + len(text) + ITEM_BYTES)
+        self._lengths += map(len, texts)
+        self._bytes = total
+        self._turn -= len(texts)
+        return self._turn <= 0 or total >= self._settle_at
 
     async def pause(self) -> None:
         if not self._must_wait():

@@ -45,7 +45,7 @@ class Backlog:
         self.settle()
         self.items += texts
         self.batch = texts
-        self.bytes += sum(map(len, texts))
+        self.bytes += len("".join(texts))
         if self.bytes > self.peak_bytes:
             self.peak_bytes = self.bytes
 

@@ -111,7 +111,7 @@ class Collector(Generic[T]):
         return min(TURN - len(self.items) % TURN, (self._limit - self._size) // SHORT_TEXT)
 
     def put_all(self, texts: list[Any]) -> bool:
-        self._size += sum(map(len, texts)) + texts.count("")
+        self._size += len("".join(texts)) + texts.count("")
         self.items += texts
         return not len(self.items) % TURN
 

@@ -15,7 +15,7 @@ Overflow: TypeAlias = Literal["block", "drop_oldest", "drop_newest", "coalesce",
 TURN = 64
 
 #: The longest text that travels as part of a burst.
-SHORT_TEXT = 2**14
+SHORT_TEXT = 256
 
 ANY_SIZE = 2**62
 _MIB = 2**20
