@@ -98,7 +98,8 @@ class Clog(Handler):
 class Builder:
     """`may_fail` is set by a part that fails by design, and `hasty` by one whose answer depends on time."""
 
-    def __init__(self, seed, model):
+    def __init__(self, seed, model, repeats=1):
+        self._repeats = repeats
         self.random = random.Random(seed)
         self.model = model
         self.may_fail = self.hasty = False
@@ -106,7 +107,7 @@ class Builder:
 
     def subject(self):
         guarded = self.random.random() < 0.4
-        self._words = f"Ask {SECRET} now." if guarded else "Turn it. Wait."
+        self._words = " ".join([f"Ask {SECRET} now." if guarded else "Turn it. Wait."] * self._repeats)
         depth = self.random.choice([1, 1, 2, 2, 3])
         if guarded:
             runnable = self.pipe(depth, [redact(EMAIL)])

@@ -21,6 +21,8 @@ from .generated import Builder, Planned
 
 #: Two shielded tools, one inside the other, may each take two seconds.
 _LONGEST_STOP = 4.5
+#: One subject in so many gets an answer that is long and quick enough to travel in batches.
+_BURST_EVERY = 8
 _PLANNED = (Planned, ProviderError, ValidationFailed, GuardRejected, LimitExceeded)
 _PLANNED_LOG = re.compile(
     r"Planned|ProviderError|StreamTruncated|SlowConsumer|ValidationFailed|GuardRejected|LimitExceeded"
@@ -58,6 +60,12 @@ def sweep(seed, counts, most_steps=400):
         Limits(capacity=choose([1, 2, 64])),
         choose([True, True, False]),
     )
+    if is_burst := seed % _BURST_EVERY == _BURST_EVERY - 1:
+        setup = setup.but(
+            factory=lambda model: Builder(seed, model, repeats=20).subject(),
+            pace=Pace(0, 2),
+            limits=Limits(capacity=choose([20, 64])),
+        )
     whole = sweeps.undisturbed(setup, may_fail=sample.may_fail)
     _no_surprises(whole)
     require(whole.repeatable, "the same seed gave another answer")
@@ -78,6 +86,11 @@ def sweep(seed, counts, most_steps=400):
         kinds["early exits"] = sweeps.leave_at_each_chunk(whole)
         if choose([True, False]):
             kinds["closed readers"] = sweeps.stop_at_each_step(whole, "close")
+    if is_burst:  # It has hundreds of chunks for each step.
+        kinds = {
+            kind: trials for kind, trials in kinds.items() if kind not in ("provider failures", "early exits")
+        }
+        counts["subjects with bursts"] += 1
     for kind, trials in kinds.items():
         for trial in trials:
             _no_surprises(trial)
