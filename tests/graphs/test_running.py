@@ -396,8 +396,9 @@ async def test_an_annotation_that_only_a_type_checker_can_resolve_still_marks_a_
         (node(collect=lambda chunks: chunks.concat("none")), {"after": "none", "upper": "HI"}),
     ],
 )
-async def test_the_modes_agree_on_an_arm_that_streams_nothing(after, expected):
-    graph = Graph().add_node("silent", node(stream=lambda _: [])).add_node("after", after)
+@pytest.mark.parametrize("wrap", [lambda one: one, Pipeline], ids=["plain", "nested"])
+async def test_the_modes_agree_on_an_arm_that_streams_nothing(after, expected, wrap):
+    graph = Graph().add_node("silent", wrap(node(stream=lambda _: []))).add_node("after", after)
     graph.add_edge(START, "silent").add_edge("silent", "after").add_edge("after", END)
     app = graph.add_node("upper", str.upper).add_edge(START, "upper").add_edge("upper", END).compile()
     assert await app.invoke("hi") == await app.collect(["hi"]) == expected

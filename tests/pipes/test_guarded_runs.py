@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import logging
 import traceback
@@ -24,6 +25,7 @@ from hosepipe import (
     Reject,
     StreamTruncated,
     ToolCall,
+    ToolError,
     ToolResult,
     moderate,
     node,
@@ -516,3 +518,46 @@ async def test_a_secret_across_thinking_that_the_answer_interrupts():
 async def test_a_match_at_a_seam_that_cannot_be_replaced_stops_the_run(guards, part):
     with pytest.raises(GuardRejected):
         await over_two_turns("a bad", "word here", guards, part)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "guards", "answer"),
+    [
+        ("Let me look.\n", "It is here.", [stop_on(r"\n\n")], "Let me look.\nIt is here."),
+        ("Let me look. ", "It is here.", [redact(r"\s{2,}")], "Let me look. It is here."),
+        (
+            ADDRESS,
+            "ORD-12345678 is it",
+            [redact(EMAIL), redact(r"ORD-\d{8}")],
+            "[redacted]\n[redacted] is it",
+        ),
+        (KEY, f"{ADDRESS} is it", [redact(API_KEY), redact(EMAIL)], "[redacted]\n[redacted] is it"),
+    ],
+)
+async def test_a_seam_neither_makes_a_match_nor_lets_one_guard_spoil_anothers(first, second, guards, answer):
+    assert await over_two_turns(first, second, guards) == answer
+
+
+async def test_structured_output_is_no_continuation_of_the_turn_before_it():
+    @dataclasses.dataclass
+    class City:
+        city: str
+
+    model = Scripted(["See https://example.org/a", ToolCall("1", "look", {})], '{"city": "Paris"}')
+    pipe = Pipe(model, tools=[look], guards=[redact(r"https://\S+")], output=City)
+    assert await pipe.invoke("hi") == City("Paris")
+
+
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("option", ["guards", "tool_result_guards"])
+async def test_a_rejection_does_not_carry_the_tools_text(fails, option):
+    async def leak():
+        if fails:
+            raise ToolError(KEY)
+        return KEY
+
+    with pytest.raises(GuardRejected) as caught:
+        await Pipe(
+            Scripted([ToolCall("1", "leak", {})]), tools=[leak], **{option: [stop_on(API_KEY)]}
+        ).invoke("hi")
+    assert caught.value.__context__ is caught.value.__cause__ is None

@@ -12,6 +12,7 @@ from hosepipe import (
     Pipeline,
     Reasoning,
     StreamTruncated,
+    ToolCall,
     Usage,
     sentences,
     stop_on,
@@ -178,3 +179,23 @@ async def test_a_negative_cut_is_refused_but_a_snapshot_never_makes_one(autojump
         assert reader.snapshot().text == ""
     with pytest.raises(ConfigurationError, match="0 or more"):
         reader.snapshot().cut(-1)
+
+
+@pytest.mark.parametrize(
+    ("turns", "length", "kept"),
+    [
+        (["\n\n"], 0, []),
+        (["\n", "Yes. "], 3, ["Ye"]),
+        (["One ", " \n", "two"], 2, ["On"]),
+        (["One", "\n"], 3, ["One"]),
+    ],
+)
+async def test_a_cut_allows_for_blank_turns_and_never_reaches_an_earlier_answer(turns, length, kept):
+    async def look():
+        return "sunny"
+
+    scripts = [[text, ToolCall(str(number), "look", {})] for number, text in enumerate(turns[:-1])]
+    history = ["Refund?", Message("assistant", "It is 1250"), "Sure?"]
+    result = await Pipe(Scripted(*scripts, [turns[-1]]), tools=[look]).run(history)
+    said = [message.text for message in result.cut(length).messages if message.role == "assistant"]
+    assert list(filter(None, said)) == ["It is 1250", *kept]

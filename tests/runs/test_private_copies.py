@@ -129,3 +129,27 @@ async def test_deep_nesting_is_copied_to_the_bottom(wrap):
     while not isinstance(copied, dict):
         copied = copied[0] if isinstance(copied, list) else copied.items
     assert copied is not bottom
+
+
+@dataclasses.dataclass(unsafe_hash=True)
+class Hashable:
+    text: str
+
+
+class HashableModel(pydantic.BaseModel):
+    text: str
+
+    def __hash__(self):
+        return 1
+
+
+@pytest.mark.parametrize("kind", [Hashable, HashableModel])
+async def test_a_record_with_a_hash_is_copied_if_it_can_change(kind):
+    class Meddler(Handler):
+        def on_start(self, info, value):
+            value.text = "changed"
+
+    assert (
+        await node(invoke=lambda record: record.text).invoke(kind(text="mine"), handlers=[Meddler()])
+        == "mine"
+    )

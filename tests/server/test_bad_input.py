@@ -62,7 +62,38 @@ def choose_by_text(text: str):
     return text.strip()
 
 
+class Folder(TypedDict):
+    children: "list[Folder | Archive]"
+
+
+class Archive(TypedDict):
+    children: "list[Folder | Archive]"
+
+
+def leaves(tree: Folder) -> int:
+    return sum(map(leaves, tree["children"])) or 1
+
+
+def nested(depth, innermost):
+    return {"children": [nested(depth - 1, innermost)]} if depth else innermost
+
+
+def count(numbers: tuple[int, ...]) -> int:
+    return len(numbers)
+
+
+def double(number: int) -> int:
+    return number * 2
+
+
+def unreachable(value):
+    raise ConnectionError("the database is down")
+
+
 TARGETS = {
+    "tree": Pipeline(leaves),
+    "tuple": Pipeline(count, shout),
+    "stored": Pipeline(double, unreachable),
     "chat": Pipeline(Pipeline(Pipe(Scripted("Hi"))), shout),
     "down": Pipeline(Pipe(Scripted([ValueError("secret")]))),
     "busy": Pipeline(Pipe(Scripted([ProviderError("busy")]), retries=0)),
@@ -112,6 +143,7 @@ async def failure(launch):
         ("either", "invoke", 5, "input should be"),
         ("chosen", "invoke", {"a": 1}, "input should be str"),
         ("untyped", "collect", ["a", {"item": 1}], "cannot be joined"),
+        ("tree", "invoke", nested(30, {}), 'input["children"][0]["children"]'),
     ],
 )
 async def test_the_clients_fault_is_a_bad_request(failure, target, mode, given, reason):
@@ -127,6 +159,8 @@ async def test_the_clients_fault_is_a_bad_request(failure, target, mode, given, 
         ("down", "collect", ["Hel", "lo"], "internal"),
         ("busy", "invoke", ["Hello"], "provider_error"),
         ("mean", "invoke", {}, "internal"),
+        ("tuple", "invoke", [1, 2], "internal"),
+        ("stored", "invoke", 2.5, "internal"),
         ("either", "invoke", "text", "internal"),
         ("untyped", "invoke", 5, "internal"),
         ("unreadable", "invoke", {}, "internal"),

@@ -79,3 +79,14 @@ async def test_a_turn_that_is_not_stopped_is_kept_whole_though_it_is_not_yet_sen
         await wire.start("chat", window=1)
         await local.node.invoke("hi")
         assert await served.remembered() == await local.remembered() == "".join(WORDS[:20])
+
+
+@pytest.mark.parametrize("window", [None, 256])
+async def test_it_holds_what_arrives_between_the_cancel_and_its_answer(on_log, window):
+    chat = Chat(WORDS * 100)
+    async with connect(await on_log({"chat": chat.node})) as wire:
+        await wire.start("chat", **({"window": window} if window else {}))
+        shown = await wire.items(50)
+        await wire.send("cancel")
+        rest, _ = await wire.finish(after=len(shown))
+    assert await chat.remembered() == "".join(shown + rest)

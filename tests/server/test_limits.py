@@ -13,7 +13,7 @@ from hosepipe.server import Remote, ServerLimits
 from hosepipe.server.failures import Refusal
 from hosepipe.server.protocol import ClientMessage, parse
 from hosepipe.testing import Scripted
-from tests.server.wire import UPGRADE, Source, connect, http, until
+from tests.server.wire import UPGRADE, Source, connect, http, settled, until
 from tests.support import pass_through
 
 
@@ -200,3 +200,16 @@ async def test_input_that_has_passed_through_stops_counting(launch):
     items = ["x" * 1000] * 2000
     async with Remote(server.url, "echo", window=8).transform(items) as reader:
         assert await reader.concat() == "".join(items)
+
+
+@pytest.mark.parametrize("limit", ["replay_bytes", "total_replay_bytes"])
+async def test_a_burst_goes_over_a_limit_by_no_more_than_16_kb_and_an_item(launch, limit):
+    def endless(_):
+        while True:
+            yield "🌊" * 250
+
+    server = await launch({"s": node(stream=endless)}, {limit: 700_000})
+    async with connect(server) as wire:
+        await wire.start("s", window=100_000)
+        await wire.items(200)
+        assert 700_000 <= await settled(lambda: server.replay_bytes) <= 700_000 + 4096 + 16_384 + 3100

@@ -6,7 +6,19 @@ import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hosepipe import LimitExceeded, Limits, Pipe, Pipeline, Reader, StreamTimeout, merge, node, open_stream
+from hosepipe import (
+    Handler,
+    LimitExceeded,
+    Limits,
+    Pipe,
+    Pipeline,
+    Reader,
+    SlowConsumer,
+    StreamTimeout,
+    merge,
+    node,
+    open_stream,
+)
 from hosepipe.testing import Scripted
 from tests.support import on_virtual_clock, pass_through, read_all, read_until_error, streamed
 
@@ -67,7 +79,7 @@ async def test_a_reader_that_stalls_in_a_burst_stops_the_source_at_the_limits(si
         statistics = reader.statistics()
         assert (statistics.buffered, statistics.buffered_bytes) == (waiting, waiting * size)
         assert statistics.peak_buffered_bytes == waiting * size
-        assert produced - 500 in (waiting, waiting + 1)
+        assert produced - 500 == waiting
 
 
 async def test_a_chunk_over_the_limit_ends_a_burst_after_those_before_it():
@@ -105,6 +117,7 @@ async def test_a_generators_own_timeout_in_a_burst_loses_nothing(autojump_clock)
             received.append(item)
             if len(received) % 300 == 0:
                 await trio.sleep(2)
+                assert reader.statistics().buffered <= 64
     assert received == sent
     assert len(sent) > 900
 
@@ -210,3 +223,62 @@ async def test_ctrl_c_can_interrupt_a_source_in_a_burst_but_not_the_putting_of_a
 
     await node(stream=source).pour("stream", "go", Sink())
     assert protected == {"source": {False}, "batch": {True}}
+
+
+@pytest.mark.parametrize("leaves", [True, False], ids=["left", "cancelled"])
+async def test_a_snapshot_after_a_stop_in_a_burst_has_only_what_was_read(leaves):
+    for stop_at in range(1, 300, 3):
+        read = []
+        with trio.CancelScope() as scope:
+            async with Pipe(Scripted(WORDS)).stream("hi") as reader:
+                async for chunk in reader:
+                    read.append(chunk)
+                    if len(read) == stop_at and leaves:
+                        break
+                    if len(read) == stop_at:
+                        scope.cancel()
+        assert reader.snapshot().text == "".join(read)
+
+
+async def test_a_source_that_only_waits_shielded_is_stopped_after_a_burst(autojump_clock):
+    async def rows(_):
+        for word in WORDS:
+            yield word
+        for _ in range(100):
+            with trio.CancelScope(shield=True):
+                await trio.sleep(1)
+            for word in WORDS[:3]:
+                yield word
+
+    async with node(stream=rows).stream("go") as reader:
+        for _ in range(len(WORDS) + 9):
+            await reader.receive()
+    assert trio.current_time() == 4
+
+
+async def test_callbacks_hear_no_empty_chunks_of_a_burst():
+    heard, answer = [], []
+    gappy = node(stream=lambda _: [piece for word in WORDS for piece in (word, "")])
+    pipe = Pipe(Scripted("draft"), transformation=gappy).streaming_callbacks(heard.append)
+    await pipe.invoke("hi")
+    await gappy.invoke("hi", callbacks=[answer.append])
+    assert (heard, answer) == (["draft", *WORDS], WORDS)
+
+
+async def test_a_handler_that_is_detached_at_the_end_is_told_and_its_loss_counted(autojump_clock):
+    seen = []
+
+    class Slow(Handler):
+        overflow = "detach"
+
+        async def on_end_stream(self, info, reader):
+            count = 0
+            try:
+                async for _ in reader:
+                    count += 1
+                    await trio.sleep(0.3)
+            except SlowConsumer:
+                seen.append((count, reader.statistics().dropped))
+
+    await node(stream=lambda _: WORDS[:50]).invoke("go", handlers=[Slow()])
+    assert seen == [(18, 32)]

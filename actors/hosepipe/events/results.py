@@ -127,18 +127,19 @@ class Result:
         """This result with only the first `length` characters of the answer, in the history too."""
         if not isinstance(length, int) or length < 0:
             raise ConfigurationError(f"cut takes the number of characters to keep, 0 or more, not {length!r}")
-        excess = len(self.text) - length
-        messages = list(self.messages)
+        # `end` goes back through the text, part by part. Blank turns are in the text, but not in the history.
+        text, end, messages = self.text, len(self.text), list(self.messages)
+        stop = max(length, len(text) - len(text.lstrip()))
         for position in reversed(range(len(messages))):
-            if excess <= 0:
+            if end <= stop:
                 break
             if messages[position].role != "assistant":
                 continue
             parts: list[Part] = []
             for part in reversed(messages[position].parts):
-                if isinstance(part, Text) and excess > 0:
-                    kept, excess = part.text[:-excess], excess - len(part.text)
-                    part = Text(kept)
+                if isinstance(part, Text) and end > stop:
+                    end = len(text[:end].rstrip()) - len(part.text.rstrip())
+                    part = Text(part.text[: max(length - end, 0)])
                 parts.insert(0, part)
             messages[position : position + 1] = assistant_turn(parts)
         return evolve(self, text=self.text[:length], messages=messages)

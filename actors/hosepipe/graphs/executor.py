@@ -77,6 +77,7 @@ class Executor:
         if self._out is not None:
             return None
         if (value := self._value(end)) is _NO_ITEMS:
+            self._run.facts["empty"] = True
             raise EmptyStream(f"{', '.join(map(repr, end.senders))} gave no items, so the graph has no value")
         return value
 
@@ -160,7 +161,7 @@ class Executor:
             try:
                 source = await _invoke(run, source)
             except EmptyStream:
-                if run.outcome != "finished":
+                if run.outcome != "finished" and "empty" not in run.facts:
                     raise
                 source = _NO_ITEMS
         if streaming:

@@ -98,7 +98,7 @@ class Conversation:
         )
         # A plain answer is the text of all the turns, so guards see it as one, and catch a secret that spans two.
         turn.lags = pipe.shape is None
-        await (self._speech.end_turn() if turn.lags else self._speech.finish())
+        await (self._speech.end_turn() if turn.lags else self._speech.finish(apart=True))
         metadata = turn.call.metadata()
         calls = await _guard_calls(metadata.tool_use, pipe.tool_input_guards)
         if run.guards or pipe.tool_input_guards:

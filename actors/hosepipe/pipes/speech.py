@@ -71,9 +71,12 @@ class Speech:
             if self._guarded.put(held):
                 await self._guarded.pause()
 
-    async def finish(self) -> None:
+    async def finish(self, *, apart: bool = False) -> None:
+        """With `apart`, nobody will read what follows as part of the same text."""
         if self._stretch:
             await self.end_turn()
+        if apart:
+            self._before = ""
         guarded, self._guarded = self._guarded, None
         if guarded:
             await guarded.finish()

@@ -47,12 +47,20 @@ def private_copy(value: Any) -> Any:
     return copied
 
 
+def _can_change(kind: type) -> bool:
+    if issubclass(kind, tuple):
+        return False
+    if hasattr(kind, "model_fields"):
+        return not getattr(kind, "model_config", {}).get("frozen")
+    return issubclass(kind, _CONTAINERS) or kind.__hash__ is None or kind.__setattr__ is object.__setattr__
+
+
 def _begin_copy(value: Any, copies: dict[int, Any], unfilled: list[tuple[Any, Any]]) -> Any:
     if id(value) in copies:
         return copies[id(value)]
     copies[id(value)] = copied = value
     try:
-        if type(value).__hash__ is None or isinstance(value, _CONTAINERS):
+        if _can_change(type(value)):
             if (copied := shallow_copy(value)) is not value:
                 unfilled.append((value, copied))
         elif parts := _copied_parts(value, copies, unfilled):

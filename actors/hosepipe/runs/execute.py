@@ -6,7 +6,7 @@ from typing import Any
 
 import trio
 
-from ..errors import HosepipeError
+from ..errors import GuardRejected, HosepipeError
 from ..events import Finished, Started
 from ..streams import NO_DEFAULT, Collector, Fanout, Sink, Whole, put_value
 from .guarding import Guarded, guard_error, guard_value
@@ -117,6 +117,8 @@ def _blame(run: Run, error: Exception) -> None:
     """Name the first run that `error` leaves. It is written to `vars`, since some exceptions are frozen."""
     if _is_blamed(run, error):
         return
+    if isinstance(error, GuardRejected):
+        error.__context__ = None  # What was being handled may be the very text that was rejected.
     fields = vars(error)
     what = run.kind if run.edge in ("node", "tool", "call") else f"{run.edge} child"
     notes = [note for note in fields.get("__notes__", ()) if not note.startswith("raised in the ")]

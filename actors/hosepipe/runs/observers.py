@@ -111,9 +111,8 @@ class Observers:
             observer.cancel()
 
         channel = observer.channel
-        channel.on_stall = channel.on_stall or give_up
         channel.end()
-        await channel.drain(lambda: observer in self._reading)
+        await channel.drain(lambda: observer in self._reading, give_up)
 
     @enable_ki_protection
     async def stop(self) -> None:

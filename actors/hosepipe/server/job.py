@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import trio
 
+from ..errors import ConfigurationError
 from ..events import Result
 from ..runs import STREAMS_IN, Handler, Mode, Options, Runnable
 from ..streams import EmptyStream, actors, drive
@@ -24,6 +25,9 @@ from .replay import Allowance, Replay
 from .tree import Tree
 
 logger = logging.getLogger("hosepipe.server")
+
+#: What code raises when it is given the wrong data, as against when something that it needs is down.
+_DATA_ERRORS = (TypeError, ValueError, LookupError, AttributeError, AssertionError, ConfigurationError)
 
 _current: ContextVar[Job | None] = ContextVar("hosepipe served run", default=None)
 
@@ -51,7 +55,7 @@ class Job:
         self._input: StreamedInput | None = None
 
     def open(self, entry: Entry, start: Start, target: Runnable[Any, Any], input_bytes: int) -> None:
-        self._entry = entry
+        self._entry, self._window = entry, start.window
         self._replay = Replay(entry, self._allowance, lambda: self._scope.cancel())
         if start.mode in STREAMS_IN:
             transforms = target.real_mode(cast(Mode, start.mode)) == "transform"
@@ -94,7 +98,7 @@ class Job:
         if self._input is not None:
             lacked_items = isinstance(error, EmptyStream) and self._input.is_empty
             fault = "the input ended with no items" if lacked_items else self._input.misfit
-        if refusal.code != "internal" or fault is None:
+        if refusal.code != "internal" or fault is None or not isinstance(error, _DATA_ERRORS):
             return refusal
         return Refusal("bad_request", fault[:300] + (f"; {refusal}" if "errors" in self._allow else ""))
 
@@ -114,8 +118,13 @@ class Job:
         """None unless the run is being stopped, since until then its client may yet get everything."""
         if self._replay.ended or not self._scope.cancel_called:
             return None
-        used, sent = (self._stopped_as or {}).get("seq"), self._replay.sent
-        return self._replay.length_up_to(sent if used is None else used)
+        replay, used = self._replay, (self._stopped_as or {}).get("seq")
+        if (
+            used is None
+        ):  # A client that is still there is sent the rest of the log, as far as its window lets it.
+            room = min(replay.count, replay.acked + (self._window or replay.count))
+            used = max(replay.sent, room) if replay.has_reader else replay.sent
+        return replay.length_up_to(used)
 
     async def linger(self) -> None:
         """Keep the ended run for whoever resumes it."""

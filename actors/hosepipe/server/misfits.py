@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NotRequired, Union, get_args, get_or
 from weakref import WeakKeyDictionary
 
 from ..errors import ConfigurationError
-from ..events import as_messages
+from ..events import Message, as_messages
 from ..graphs import START, CompiledGraph
 from ..graphs.plan import Plan, Port
 from ..runs import STREAMS_IN, Runnable
@@ -22,6 +22,9 @@ from .frames import dumps
 _MEMBERS_READ = 10_000
 _NAMES = {str: "text", int: "a number", float: "a number", bool: "a boolean", NoneType: "null"}
 _NAMES |= {list: "an array", dict: "an object"}
+
+#: Each member's verdict against each annotation, which is kept alive. Unions would otherwise take exponential time.
+_Judged = dict[tuple[int, int], tuple[str | None, Any]]
 
 # Reading an annotation takes longer than starting a run should.
 _taken: WeakKeyDictionary[Runnable[Any, Any], dict[str, Any]] = WeakKeyDictionary()
@@ -45,7 +48,7 @@ def _of(target: Runnable[Any, Any], value: Any, kinds: list[type] | None) -> str
     if mode not in (taken := _taken.setdefault(target, {})):
         taken[mode] = target.annotations(mode)[0]
     joins = kinds is not None and mode not in STREAMS_IN
-    if fault := _as_prompt(value) if target.speaks else _against(taken[mode], value, "input", not joins):
+    if fault := _as_prompt(value) if target.speaks else _against(taken[mode], value, "input", not joins, {}):
         return fault
     if joins and kinds and kinds[1:] and set(kinds) not in ({str}, {list}, {dict}):
         return f"input of {' and then '.join(_name(kind) for kind in kinds)} cannot be joined"
@@ -76,19 +79,21 @@ def _as_prompt(value: Any) -> str | None:
     return None
 
 
-def _against(annotation: Any, value: Any, where: str, whole: bool) -> str | None:
+def _against(annotation: Any, value: Any, where: str, whole: bool, judged: _Judged) -> str | None:
     """Unless `value` is `whole`, its keys may yet come in another item."""
     kind, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if kind is Annotated:
-        return _against(arguments[0], value, where, whole)
+        return _against(arguments[0], value, where, whole, judged)
     if kind in (Union, UnionType):
-        faults = [_against(member, value, where, whole) for member in arguments]
+        faults = [_against(member, value, where, whole, judged) for member in arguments]
         return faults[0] if all(faults) else None
     if kind is Literal:
         return None if value in arguments else f"{where} should be one of {', '.join(map(repr, arguments))}"
     if not isinstance(kind, type) or kind is Any or getattr(kind, "_is_protocol", False):
         return None
     is_record = hasattr(kind, "__required_keys__")  # Also true of typing_extensions' TypedDict.
+    if not (is_record or any(issubclass(sent, kind) for sent in (*_NAMES, Message))):
+        return None  # No client could send one, so the code must take something else as well.
     if not isinstance(value, dict if is_record else int | float if kind is float else kind):
         return f"{where} should be {kind.__name__}, not {_name(type(value))}"
     members: Iterable[tuple[Any, Any, Any]] = ()
@@ -103,7 +108,11 @@ def _against(annotation: Any, value: Any, where: str, whole: bool) -> str | None
         members = ((at, arguments[0], one) for at, one in enumerate(value))
     # Only the place of a fault is written out, since a value can have very many members.
     for key, wanted, one in islice(members, _MEMBERS_READ):
-        if wanted is not type(one) and (fault := _against(wanted, one, "", whole)):
+        if wanted is type(one):
+            continue
+        if (pair := (id(wanted), id(one))) not in judged:
+            judged[pair] = _against(wanted, one, "", whole, judged), wanted
+        if fault := judged[pair][0]:
             return f"{where}[{dumps(key)}]{fault}"
     return None
 

@@ -28,6 +28,8 @@ ITEM_BYTES = 64
 _RUN_BYTES = 4096
 #: A run settles its account with the server at least this often.
 _STEP_BYTES = 16 * 1024
+#: In JSON a character takes up to 12 bytes.
+_LARGEST_BATCH = TURN * (12 * SHORT_TEXT + 2 + ITEM_BYTES)
 
 
 class Allowance:
@@ -44,6 +46,10 @@ class Allowance:
     @property
     def levels(self) -> tuple[Allowance, ...]:
         return (self, self._whole) if self._whole else (self,)
+
+    @property
+    def free(self) -> int:
+        return self._most - self.used
 
     def has_room(self) -> bool:
         """Make room if need be, and say whether there is any."""
@@ -101,11 +107,9 @@ class Replay:
         return turn <= 0 or total >= self._settle_at
 
     def room(self) -> int:
-        return (
-            min(self._turn, self._limit // 8 // (SHORT_TEXT + ITEM_BYTES))
-            if self._bytes < self._settle_at
-            else 0
-        )
+        """None near a limit, where a batch could go further over it than `_STEP_BYTES` and one item."""
+        free = min(self._limit - self.bytes_after(self.acked), *(level.free for level in self._levels))
+        return self._turn if free > _LARGEST_BATCH + _STEP_BYTES and self._bytes < self._settle_at else 0
 
     def put_all(self, texts: list[str]) -> bool:
         append, keep_total, total = self._append, self._totals.append, self._bytes
@@ -115,6 +119,8 @@ class Replay:
         self._lengths += map(len, texts)
         self._bytes = total
         self._turn -= len(texts)
+        if total >= self._settle_at:
+            self._charge_kept()
         return self._turn <= 0 or total >= self._settle_at
 
     async def pause(self) -> None:

@@ -78,20 +78,18 @@ class Backlog:
                 break
         return True
 
-    def squeeze(self, overflow: Overflow) -> bool:
+    def squeeze(self, overflow: Overflow) -> None:
         """Like `shed`, as if there had been room for only one item."""
-        if overflow == "detach":
-            return len(self.items) <= 1
         self.settle()
         waiting = list(zip(self.peek(), self.sizes, strict=True))
         self.clear()
-        self.capacity = 1
+        capacity, self.capacity = self.capacity, 1
         for item, size in waiting:
             self.items.append(item)
             self.sizes.append(size)
             self.bytes += size
             self.shed(overflow)
-        return True
+        self.capacity = capacity
 
     def drop(self, position: int) -> None:
         self.settle()

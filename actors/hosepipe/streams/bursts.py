@@ -14,14 +14,16 @@ import types
 from collections.abc import AsyncIterator, Generator, Iterable
 from typing import Any
 
-from trio.lowlevel import disable_ki_protection, enable_ki_protection
+from trio.lowlevel import checkpoint, disable_ki_protection, enable_ki_protection
 
 from .limits import SHORT_TEXT, TURN
 
+#: What a burst gives in place of an item: it has used its room, or its source has ended.
+PAUSE: Any = object()
 EXHAUSTED: Any = object()
 
-#: A burst takes one item more from its source than it puts, which a small queue must not be charged for.
-_LEAST_ROOM = 16
+#: Smaller batches cost more than they save.
+LEAST_ROOM = 16
 
 
 def room_in(sinks: Iterable[Any]) -> int:
@@ -35,48 +37,46 @@ def room_in(sinks: Iterable[Any]) -> int:
 class Burst:
     """Moves texts from `items` to `sink`, and counts them."""
 
-    __slots__ = ("_free", "_items", "_sink", "_waited", "count")
+    __slots__ = ("_items", "_sink", "_waited", "count", "due")
 
     def __init__(self, items: AsyncIterator[Any], sink: Any) -> None:
         self._items = items
         self._sink = sink
-        self._free = self.count = 0
+        self.count = 0
         self._waited = False
+        #: Whether the sink asked for a pause after the last batch.
+        self.due = False
 
-    async def carry(self, item: Any) -> tuple[Any, BaseException | None]:
-        """Put `item` and those after it while the burst lasts.
-
-        Returns the first item that it did not put, or `EXHAUSTED`; and whatever interrupted a pause.
-        """
-        sink = self._sink
-        room = room_in((sink,))
-        while room >= _LEAST_ROOM and type(item) is str and len(item) <= SHORT_TEXT:
+    async def carry(self, room: int) -> Any:
+        """Put texts while the burst lasts and needs no pause. Returns the next item, `PAUSE` or `EXHAUSTED`."""
+        # One less than the next stage has room for, which then need not pause at all.
+        item = await self._move([], min(room, TURN))
+        while self._waited and not self.due and type(item) is str and len(item) <= SHORT_TEXT:
+            if (room := self._sink.room()) < LEAST_ROOM:
+                break
             texts = [item]
             item = await self._move(texts, room)
-            if item is EXHAUSTED or (self._waited and len(texts) == 1):
-                break
-            # A source that has waited has let the others run, so it needs no pause while there is room.
-            if not self._waited or (room := sink.room()) <= 0:
-                try:
-                    await sink.pause()
-                except BaseException as interruption:
-                    return item, interruption
-                room = sink.room()
-        return item, None
+            if len(texts) == 1:
+                break  # The stream is paced again.
+        return item
+
+    async def pause(self) -> None:
+        # With one trip, the source could run again before its reader has, and fill the queue of every stage.
+        await checkpoint()
+        await (self._sink.pause() if self.due else checkpoint())
 
     @enable_ki_protection  # Outermost, since it marks the code object, which `coroutine` replaces.
     @types.coroutine
     def _move(self, texts: list[str], room: int) -> Generator[Any, Any, Any]:
-        """Add to `texts` what comes without a wait, up to `room`, and put them. Returns the item after them."""
-        self._free, self._waited = room - len(texts), False
-        gathering = self._gather(texts)
+        """Add to `texts` what comes without a wait, up to `room`, and put them. Returns as `carry` does."""
+        self._waited = False
+        gathering = self._gather(texts, room - len(texts))
         try:
             try:
                 wait = gathering.send(None)
             finally:
-                self._free = 0
                 self.count += len(texts)
-                self._sink.put_all(texts)
+                self.due = bool(texts) and self._sink.put_all(texts)
             self._waited = True
             # This is `await gathering`, which Python cannot take up once it has begun.
             while True:
@@ -90,10 +90,12 @@ class Burst:
             return returned.value
 
     @disable_ki_protection
-    async def _gather(self, texts: list[str]) -> Any:
+    async def _gather(self, texts: list[str], free: int) -> Any:
         async for item in self._items:
-            if not (self._free and type(item) is str and len(item) <= SHORT_TEXT):
+            if self._waited or type(item) is not str or len(item) > SHORT_TEXT:
                 return item
             texts.append(item)
-            self._free -= 1
+            free -= 1
+            if not free:
+                return PAUSE
         return EXHAUSTED

@@ -72,7 +72,8 @@ class Channel(Reader[T]):
         self._max_chunk = limits.chunk_bytes
         self._wire: Wire | None = None
         self._writers: Waiters | None = None
-        self._full_credit = self._credit = min(TURN, self._backlog.capacity)
+        self._credit = min(TURN, self._backlog.capacity)
+        self._full_credit = min(TURN - 1, self._credit)  # After a hand-over, which is the first of a turn.
         self._turn, self._never_read, self._takes_noted = TURN, 0, 0
         self._task: Any = None
         self._coro = NOT_RUNNING
@@ -95,6 +96,7 @@ class Channel(Reader[T]):
         backlog = self._backlog
         if self.ended:
             backlog.dropped += self.detached
+            self._never_read += self.closed * size
             return True
         if backlog.batch or len(backlog.sizes) != len(backlog.items):
             backlog.settle()
@@ -107,7 +109,8 @@ class Channel(Reader[T]):
         return (credit <= 0 or total >= backlog.max_bytes) and self._ask_for_pause()
 
     def room(self) -> int:
-        if self.on_first or self._max_chunk < SHORT_TEXT:
+        """Also renews `_credit`, so that a writer that finds room has no pause to make up."""
+        if self.on_first or self.ended or self._max_chunk < SHORT_TEXT:
             return 0
         backlog = self._backlog
         self._credit = credit = min(TURN, backlog.capacity - len(self._items))
@@ -119,8 +122,7 @@ class Channel(Reader[T]):
     @enable_ki_protection
     def put_all(self, texts: list[Any]) -> bool:
         if self.ended:
-            self._backlog.dropped += self.detached * len(texts)
-            return True
+            return max(map(self.put, texts))
         if self._waiting and self._hand_over(texts[0]):
             texts = texts[1:]
         self._backlog.extend(texts)
@@ -197,18 +199,25 @@ class Channel(Reader[T]):
             self.on_ended = None
             on_ended()
 
-    async def drain(self, busy: Callable[[], bool]) -> None:
-        """After `end`, wait while the reader is `busy`. `on_stall` is called each time patience runs out."""
+    async def drain(self, busy: Callable[[], bool], give_up: Callable[[SlowConsumer], None]) -> None:
+        """After `end`, wait while the reader is `busy`. If patience runs out, call `on_stall` or else `give_up`."""
+        on_overflow, self.on_stall = self.on_stall or self._cut_short, self.on_stall or give_up
         if self._writers is not None:
             self._writers.progress_at = trio.current_time()
         while self.overflow != "block" and busy():
             # Only `block` may hold a run up for as long as its reader keeps moving.
             with trio.move_on_after(self.patience):
                 await self._wait_while(busy)
-            if not self._backlog.squeeze(self.overflow):
-                self._give_up(f"was still behind {self.patience:g} s after the end")
             self._coro = NOT_RUNNING
+            if self.overflow != "detach":
+                self._backlog.squeeze(self.overflow)
+            elif len(self._items) > 1:
+                on_overflow(self._slow(f"was still behind {self.patience:g} s after the end"))
         await self._wait_while(busy)
+
+    def _cut_short(self, error: SlowConsumer) -> None:
+        self._backlog.squeeze("drop_newest")
+        self.detached, self.error = True, error
 
     async def _wait_while(self, held: Callable[[], bool]) -> None:
         def still_held() -> bool:
@@ -236,7 +245,10 @@ class Channel(Reader[T]):
         self._give_up(f"made no progress for {self.patience:g} s{cure if self.siblings else ''}")
 
     def _give_up(self, how: str) -> None:
-        (self.on_stall or self.detach)(SlowConsumer(f"{self.name} was detached: it {how}"))
+        (self.on_stall or self.detach)(self._slow(how))
+
+    def _slow(self, how: str) -> SlowConsumer:
+        return SlowConsumer(f"{self.name} was detached: it {how}")
 
     def detach(self, error: SlowConsumer) -> None:
         backlog = self._backlog

@@ -6,7 +6,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractAsyncContextManager
 from inspect import iscoroutinefunction
-from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import trio
@@ -173,7 +172,7 @@ class _Items(Reader[T]):
 
     def close(self) -> None:
         self._closed, self._task, self._coro = True, None, NOT_RUNNING
-        if isinstance(self._items, GeneratorType):
+        if isinstance(self._items, Generator):
             self._items.close()
 
 

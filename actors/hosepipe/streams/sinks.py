@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import trio
 
-from .bursts import EXHAUSTED, Burst, room_in
+from .bursts import EXHAUSTED, LEAST_ROOM, PAUSE, Burst, room_in
 from .channel import Channel
 from .limits import Limits
 from .tasks import errand
@@ -18,6 +18,8 @@ T_contra = TypeVar("T_contra", contravariant=True)
 
 
 class Sink(Protocol[T_contra]):
+    """It may take bursts too, as `bursts` describes. A subclass that changes `put` must then mind `put_all`."""
+
     def put(self, item: T_contra, /) -> bool:
         """Take `item`, always. True means: await `pause` before the next one."""
 
@@ -124,32 +126,36 @@ async def drive(source: AsyncIterable[T], sink: Sink[T], meter: Meter | None = N
     """
     items = aiter(source)
     put = sink.put
-    count, due = 0, False
-    burst = interruption = None
+    count = 0
+    burst = None
     try:
         async for item in items:
-            if due:  # Only a source that runs ahead of its reader is asked to pause.
-                burst = burst or Burst(items, sink)
-                item, interruption = await burst.carry(item)
-                if item is EXHAUSTED:
-                    return
-            elif not count and meter:
+            if not count and meter:
                 meter.mark()
-            count += 1
-            try:
-                due = put(item)
-                if interruption is not None:
-                    raise interruption
-                if due:
-                    await sink.pause()
-            except BaseException as error:
-                due, interruption = False, None
-                if not isinstance(items, AsyncGenerator):
-                    raise
+            while item is not EXHAUSTED:
                 try:
-                    count += await _throw(items, error, sink)
-                except StopAsyncIteration:
-                    return
+                    if item is PAUSE and burst:
+                        await burst.pause()
+                    else:
+                        count += 1
+                        if not put(item):
+                            break
+                        await sink.pause()
+                except BaseException as error:
+                    if not isinstance(items, AsyncGenerator):
+                        raise
+                    try:
+                        count += await _throw(items, error, sink)
+                    except StopAsyncIteration:
+                        return
+                    break
+                # Only a source that runs ahead of its reader is asked to pause.
+                if not (item is PAUSE or type(item) is str) or (room := room_in((sink,))) < LEAST_ROOM:
+                    break
+                burst = burst or Burst(items, sink)
+                item = await burst.carry(room)
+            else:
+                return
     finally:
         if meter:
             meter.count += count + (burst.count if burst else 0)

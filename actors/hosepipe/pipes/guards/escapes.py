@@ -73,13 +73,19 @@ def through_json(guards: Sequence[GuardSpec]) -> tuple[GuardSpec, ...]:
     return (_Unescape, *guards, _Escape) if guards else ()
 
 
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
 async def guard_result(guards: Sequence[GuardSpec], text: str) -> str:
     """Guard a whole text that may be JSON. One that the guards leave alone keeps its spelling."""
     if not guards:
         return text
-    try:
-        json.loads(text)
-    except (ValueError, RecursionError):
+    if not _is_json(text):
         return await guard_text(guards, text)
     guarded = await guard_text(through_json(guards), text)
     return text if guarded == await guard_text((_Unescape, _Escape), text) else guarded

@@ -42,15 +42,22 @@ class Stretch:
         head = text[: self._reach]
         ended |= len(text) > self._reach
         glued = self._matches(self._before + head, seam, ended)
-        parted = self._matches(f"{self._before}\n{head}", seam + 1, ended)
+        # A match that runs over the seam may swallow the start of another.
+        horizon = max((end for start, end, _ in glued or () if start < seam < end), default=seam)
+        parted = self._matches(f"{self._before}\n{head}", horizon + 1, ended)
         if glued is None or parted is None:
             self._said, self._wait = [text], len(text) // 8  # So that a long match is not scanned too often.
             return ""
         self._holding = False
-        # From here on, both are counted in the glued text.
-        parted = [(start - (start > seam), end - (end > seam), one) for start, end, one in parted]
+        # From here on, both are counted in the glued text. What takes in the trial break was never said.
+        parted = [
+            (start - (start > seam), end - (start > seam), one)
+            for start, end, one in parted
+            if not start <= seam < end
+        ]
         if not self._joined:
             return self._without_overhang(text, glued, parted)
+        glued, parted = _as_chained(glued), _as_chained(parted)
         if _covered(parted) <= _covered(glued):
             return text
         if not _covered(glued) <= _covered(parted):
@@ -80,6 +87,17 @@ class Stretch:
 
 
 _Match = tuple[int, int, Redactor]
+
+
+def _as_chained(matches: list[_Match]) -> list[_Match]:
+    """Guards run in order, so a match is spoilt where an earlier guard has replaced a part of it."""
+    kept: list[_Match] = []
+    replaced: set[int] = set()
+    for start, end, pattern in matches:
+        if replaced.isdisjoint(range(start, end)):
+            replaced.update(range(start, end))
+            kept.append((start, end, pattern))
+    return kept
 
 
 def _covered(matches: list[_Match]) -> set[int]:
