@@ -561,3 +561,36 @@ async def test_a_rejection_does_not_carry_the_tools_text(fails, option):
             Scripted([ToolCall("1", "leak", {})]), tools=[leak], **{option: [stop_on(API_KEY)]}
         ).invoke("hi")
     assert caught.value.__context__ is caught.value.__cause__ is None
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "pattern"),
+    [("Let me look", f"{KEY} is it", r"(?:^|\s)sk-\w+"), (f"It is {KEY}", "-is it", r"sk-\w+(?:$|\s)")],
+)
+async def test_a_pattern_that_takes_in_its_own_boundary_matches_at_a_seam(first, second, pattern):
+    assert "[redacted]" in await over_two_turns(first, second, [redact(pattern)])
+
+
+@pytest.mark.parametrize("source", ["model", "transformation"])
+async def test_a_guard_that_holds_everything_does_not_keep_a_stop_out(source):
+    produced = 0
+
+    def words(_):
+        nonlocal produced
+        for produced in range(10_000):
+            if produced == 100:
+                scope.cancel()
+            yield "word "
+
+    children = {"transformation": node(stream=words)} if source == "transformation" else {}
+    pipe = Pipe(Scripted("draft" if children else words), guards=[moderate(lambda text: True)], **children)
+    with trio.CancelScope() as scope:
+        await pipe.invoke("hi")
+    assert produced <= 100 + 64
+
+
+async def test_the_modes_agree_when_a_guard_removes_all_that_a_child_streams():
+    pipe = Pipe(
+        Scripted("draft"), guards=[redact(EMAIL, "")], transformation=node(stream=lambda _: [ADDRESS])
+    )
+    assert await pipe.invoke("hi") == "".join(await streamed(pipe)) == ""

@@ -282,3 +282,27 @@ async def test_a_handler_that_is_detached_at_the_end_is_told_and_its_loss_counte
 
     await node(stream=lambda _: WORDS[:50]).invoke("go", handlers=[Slow()])
     assert seen == [(18, 32)]
+
+
+async def test_a_busy_consumer_does_not_use_up_the_idle_timeout(mock_clock):
+    read = []
+    async with Pipe(Scripted(WORDS), idle_timeout=1).stream("hi") as reader:
+        async for chunk in reader:
+            read.append(chunk)
+            mock_clock.jump(0.1)
+    assert read == WORDS
+
+
+async def test_an_iterator_that_starts_over_in_aiter_is_read_once():
+    class Rewinding:
+        def __aiter__(self):
+            self.words = iter(WORDS)
+            return self
+
+        async def __anext__(self):
+            for word in self.words:
+                return word
+            raise StopAsyncIteration
+
+    async with merge(Rewinding()) as reader:
+        assert [await reader.receive() for _ in WORDS] == WORDS

@@ -69,9 +69,12 @@ async def _observed(run: Run, mode: Mode, source: Any, out: Sink[Any] | None) ->
             out = lifecycle.tap(out)
             guarded = Guarded(guards, out, run.limits) if guards else None
             await runnable.perform(run, mode, source, guarded or out)
+            is_empty = not run.meter.count
             if guarded:
                 await guarded.finish()
-            if not run.meter.count and run.empty is not NO_DEFAULT and run.edge != "call":
+                if guarded.swallowed:
+                    is_empty, run.empty = True, ""
+            if is_empty and run.empty is not NO_DEFAULT and run.edge != "call":
                 await put_value(out, run.empty, run.limits)  # The next stage needs a value to start from.
         else:
             value = await runnable.perform(run, mode, source, out if runnable.speaks else None)

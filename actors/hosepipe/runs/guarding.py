@@ -13,7 +13,7 @@ import attrs
 import trio
 
 from ..errors import ConfigurationError, HosepipeError, ProviderError, ToolError
-from ..streams import Collector, Limits, Sink, concat, errand
+from ..streams import TURN, Collector, Limits, Sink, concat, errand
 from .node import accepts
 from .run import Run, current
 
@@ -77,6 +77,7 @@ class Guarded:
         self._dicts: Collector[dict[Any, Any]] = Collector(limits)
         self.guards = [_fresh(spec) for spec in specs]
         self._onward = onward
+        self._texts, self._released = 0, False
         self._judging: tuple[Any, list[Guard]] | None = None
 
     def put(self, item: Any) -> bool:
@@ -85,7 +86,14 @@ class Guarded:
         if not isinstance(item, str):
             self._judging = (guard_value(self._specs, item), [])
             return True
-        return self._feed(item, self.guards)
+        self._texts += 1
+        # A guard may hold everything, and then no queue makes the writer yield.
+        return self._feed(item, self.guards) or not self._texts % TURN
+
+    @property
+    def swallowed(self) -> bool:
+        """Whether text came in and nothing went out."""
+        return self._texts > 0 and not self._released
 
     def _feed(self, text: Any, guards: list[Guard]) -> bool:
         for guard in guards:
@@ -95,7 +103,10 @@ class Guarded:
             if not isinstance(text, str):
                 self._judging = (text, guards[guards.index(guard) + 1 :])
                 return True
-        return text != "" and self._onward.put(text)
+        if text == "":
+            return False
+        self._released = True
+        return self._onward.put(text)
 
     async def pause(self) -> None:
         due = True
@@ -111,6 +122,7 @@ class Guarded:
         except ConfigurationError:
             held = self._dicts.items
         for item in held:
+            self._released = True
             if self._onward.put(await guard_value(self._specs, item)):
                 await self._onward.pause()
         for position, guard in enumerate(self.guards, 1):

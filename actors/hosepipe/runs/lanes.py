@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from ..errors import SlowConsumer
-from ..streams import Channel
+from ..streams import Channel, give_way
 from .callbacks import Chunk, Listener, edition, on_change
 from .observers import Observers, logger
 from .run import current
@@ -100,8 +100,7 @@ class Lane:
     async def flush(self, call: Run) -> None:
         """Wait until the last chunk of `call` has been heard. A lossy lane holds up nobody."""
         channel = self.channel
-        await trio.lowlevel.checkpoint()  # A chunk that was handed over is in neither place for a moment.
-        await trio.lowlevel.checkpoint()
+        await give_way()  # A chunk that was handed over is in neither place for a moment.
         unheard = [self._awaiting[0], *channel.waiting()] if self._awaiting else channel.waiting()
         own = [chunk for chunk in unheard if chunk._source.run.call is call]
         if not own or channel.overflow != "block":

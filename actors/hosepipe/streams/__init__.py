@@ -18,7 +18,7 @@ from .limits import (
 )
 from .reader import Derived, Reader, Statistics, Whole
 from .sinks import Converted, Fanout, Meter, Sink, drive, put_value
-from .tasks import ActorScope, actors, errand
+from .tasks import ActorScope, actors, errand, give_way
 from .writer import Writer, as_failure, open_stream
 
 __all__ = [
@@ -52,6 +52,7 @@ __all__ = [
     "concat",
     "drive",
     "errand",
+    "give_way",
     "merge",
     "merge_named",
     "open_stream",

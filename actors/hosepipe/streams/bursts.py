@@ -14,7 +14,7 @@ import types
 from collections.abc import AsyncIterator, Generator, Iterable
 from typing import Any
 
-from trio.lowlevel import checkpoint, disable_ki_protection, enable_ki_protection
+from trio.lowlevel import disable_ki_protection, enable_ki_protection
 
 from .limits import SHORT_TEXT, TURN
 
@@ -37,21 +37,19 @@ def room_in(sinks: Iterable[Any]) -> int:
 class Burst:
     """Moves texts from `items` to `sink`, and counts them."""
 
-    __slots__ = ("_items", "_sink", "_waited", "count", "due")
+    __slots__ = ("_due", "_items", "_sink", "_waited", "count")
 
     def __init__(self, items: AsyncIterator[Any], sink: Any) -> None:
         self._items = items
         self._sink = sink
         self.count = 0
-        self._waited = False
-        #: Whether the sink asked for a pause after the last batch.
-        self.due = False
+        self._due = self._waited = False
 
     async def carry(self, room: int) -> Any:
         """Put texts while the burst lasts and needs no pause. Returns the next item, `PAUSE` or `EXHAUSTED`."""
         # One less than the next stage has room for, which then need not pause at all.
         item = await self._move([], min(room, TURN))
-        while self._waited and not self.due and type(item) is str and len(item) <= SHORT_TEXT:
+        while self._waited and not self._due and type(item) is str and len(item) <= SHORT_TEXT:
             if (room := self._sink.room()) < LEAST_ROOM:
                 break
             texts = [item]
@@ -59,11 +57,6 @@ class Burst:
             if len(texts) == 1:
                 break  # The stream is paced again.
         return item
-
-    async def pause(self) -> None:
-        # With one trip, the source could run again before its reader has, and fill the queue of every stage.
-        await checkpoint()
-        await (self._sink.pause() if self.due else checkpoint())
 
     @enable_ki_protection  # Outermost, since it marks the code object, which `coroutine` replaces.
     @types.coroutine
@@ -76,7 +69,7 @@ class Burst:
                 wait = gathering.send(None)
             finally:
                 self.count += len(texts)
-                self.due = bool(texts) and self._sink.put_all(texts)
+                self._due = bool(texts) and self._sink.put_all(texts)
             self._waited = True
             # This is `await gathering`, which Python cannot take up once it has begun.
             while True:

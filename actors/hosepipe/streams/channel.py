@@ -28,6 +28,7 @@ from .concat import NO_DEFAULT, EmptyStream
 from .limits import DEFAULT_LIMITS, SHORT_TEXT, TURN, Limits, Overflow, size_of
 from .patience import Waiters
 from .reader import Reader, Statistics, check_free
+from .tasks import give_way
 from .wires import Wire, give_back, open_wire
 
 T = TypeVar("T")
@@ -154,7 +155,7 @@ class Channel(Reader[T]):
     async def pause(self) -> None:
         self._turn = TURN  # The writer is running, so the reader has yielded.
         if not self.full():
-            await checkpoint()
+            await (give_way() if self._reading else checkpoint())
         elif self.overflow == "block":
             await self._wait_while(self.full)
         else:
@@ -167,9 +168,7 @@ class Channel(Reader[T]):
     async def _let_reader_catch_up(self) -> None:
         while True:
             self._blocked, self._coro, noted = True, NOT_RUNNING, self._takes_noted
-            # trio may run the writer twice before a reader that is ready.
-            await checkpoint()
-            await checkpoint()
+            await give_way()
             if noted == self._takes_noted or not self._backlog.overflowing():
                 return
 

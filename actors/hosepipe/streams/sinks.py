@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
 from contextlib import suppress
+from types import AsyncGeneratorType
 from typing import Any, Generic, Protocol, TypeVar
 
 import trio
@@ -11,7 +12,8 @@ import trio
 from .bursts import EXHAUSTED, LEAST_ROOM, PAUSE, Burst, room_in
 from .channel import Channel
 from .limits import Limits
-from .tasks import errand
+from .reader import Reader
+from .tasks import errand, give_way
 
 T = TypeVar("T")
 T_contra = TypeVar("T_contra", contravariant=True)
@@ -50,7 +52,7 @@ class Fanout(Generic[T]):
     async def pause(self) -> None:
         due, self.due = self.due, []
         if not due:
-            await trio.lowlevel.checkpoint()
+            await give_way()
         try:
             for position, sink in enumerate(due):
                 # One trip through the scheduler serves for all, and has most often made room in the rest.
@@ -134,13 +136,11 @@ async def drive(source: AsyncIterable[T], sink: Sink[T], meter: Meter | None = N
                 meter.mark()
             while item is not EXHAUSTED:
                 try:
-                    if item is PAUSE and burst:
-                        await burst.pause()
-                    else:
+                    if item is not PAUSE:
                         count += 1
                         if not put(item):
                             break
-                        await sink.pause()
+                    await sink.pause()
                 except BaseException as error:
                     if not isinstance(items, AsyncGenerator):
                         raise
@@ -152,6 +152,8 @@ async def drive(source: AsyncIterable[T], sink: Sink[T], meter: Meter | None = N
                 # Only a source that runs ahead of its reader is asked to pause.
                 if not (item is PAUSE or type(item) is str) or (room := room_in((sink,))) < LEAST_ROOM:
                     break
+                if not isinstance(items, (AsyncGeneratorType, Reader)):
+                    break  # A burst begins a new `async for`, which another iterator may take as a restart.
                 burst = burst or Burst(items, sink)
                 item = await burst.carry(room)
             else:

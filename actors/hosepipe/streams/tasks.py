@@ -13,6 +13,12 @@ from trio.lowlevel import enable_ki_protection
 T = TypeVar("T")
 
 
+async def give_way() -> None:
+    """Let a task that is ready run first. In one trip through the scheduler, trio may run it last."""
+    await trio.lowlevel.checkpoint()
+    await trio.lowlevel.checkpoint()
+
+
 class actors:
     """`async with actors() as nursery` is `trio.open_nursery()`, with no group around a lone exception.
 

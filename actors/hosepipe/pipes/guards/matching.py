@@ -108,6 +108,13 @@ class Redactor:
             spans.append(match.span())
         return spans
 
+    def matches_at_edge(self, before: str, after: str) -> bool:
+        """Whether a match ends `before` or begins `after`, each taken as a text of its own."""
+        pattern = self._probe.pattern
+        return bool(pattern.match(after)) or any(
+            match.end() == len(before) for match in pattern.finditer(before)
+        )
+
     def replacement_at(self, text: str, start: int) -> str:
         match = self._probe.pattern.match(text, start)
         if match is None or len(match[0]) > self._max_length:

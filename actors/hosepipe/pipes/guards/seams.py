@@ -49,11 +49,11 @@ class Stretch:
             self._said, self._wait = [text], len(text) // 8  # So that a long match is not scanned too often.
             return ""
         self._holding = False
-        # From here on, both are counted in the glued text. What takes in the trial break was never said.
+        # From here on, both are counted in the glued text. The trial break itself was never said.
         parted = [
-            (start - (start > seam), end - (start > seam), one)
+            (start - (start > seam), end - (end > seam), one)
             for start, end, one in parted
-            if not start <= seam < end
+            if not start <= seam < end or one.matches_at_edge(self._before, head)
         ]
         if not self._joined:
             return self._without_overhang(text, glued, parted)
