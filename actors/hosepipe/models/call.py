@@ -12,7 +12,7 @@ from attrs import frozen
 
 from ..errors import ProviderError, StreamTimeout
 from ..events import CallMetadata, Usage
-from ..runs import Lifecycle, Run, guard_error
+from ..runs import Lifecycle, Run, guard_error, raise_stand_in
 from ..streams import SHORT_TEXT, TURN, Sink, drive, room_in
 from .assembler import Assembler
 from .deltas import Delta, ReasoningDelta, Report
@@ -105,10 +105,7 @@ class ModelCall:
             if self.run.guards and isinstance(error, Exception):
                 error.__cause__ = error.__context__ = None  # A cause may hold part of a secret.
                 if (failure := await guard_error(self.run, error)) is not error:
-                    try:
-                        raise failure from None
-                    finally:
-                        failure.__context__ = None
+                    raise_stand_in(failure)
             raise
         finally:
             self.assembler.note_latency((attempt.now() - attempt.started_at) * 1000)

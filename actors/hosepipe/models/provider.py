@@ -65,7 +65,7 @@ class Request:
                 if not (isinstance(part, Reasoning) and foreign(part))
             ]
 
-        if not [part for message in self.messages for part in message.parts if foreign(part)]:
+        if not any(foreign(part) for message in self.messages for part in message.parts):
             return self
         turns = (Message(message.role, own(message)) for message in self.messages)
         return evolve(self, messages=tuple(turn for turn in turns if turn.parts))

@@ -109,10 +109,6 @@ class _Understudy(Voice):
             self._needed = not self.run.spoken
         return self._needed and isinstance(item, str) and item != "" and Voice.put(self, item)
 
-    def put_all(self, texts: list[str]) -> bool:
-        said = list(filter(None, texts))
-        return bool(self._needed and said) and Voice.put_all(self, said)
-
 
 async def run_child(
     parent: Run, child: Child, value: Any, out: Sink[Any] | None = None, prompt: Prompt | None = None

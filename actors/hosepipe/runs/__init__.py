@@ -12,6 +12,7 @@ from .guarding import (
     guard_text,
     guard_value,
     judged_run,
+    raise_stand_in,
 )
 from .handlers import Handler, RunInfo, add_global_handler
 from .lifecycle import Lifecycle
@@ -61,6 +62,7 @@ __all__ = [
     "node",
     "printable",
     "private_copy",
+    "raise_stand_in",
     "run_in_thread",
     "stream_to_terminal",
 ]

@@ -60,7 +60,7 @@ class Call:
         self._channel: Channel[Any] | None = None
         self._done: trio.Event | None = None
         self._value: Any = None
-        self._events = self._stopped = self._ended_by_stop = False
+        self._events = self._ended_by_stop = False
         self._error: Exception | None = None
 
     async def value(self, out: Sink[Any] | None = None) -> Any:
@@ -111,7 +111,7 @@ class Call:
         channel.close()
         if not (left_by is None or isinstance(left_by, Exception)):
             self._stop()
-        if self._stopped:
+        if self._scope.scope.cancel_called:
             self._nursery.cancel_scope.cancel()
         unread_failure_wins = left_by is None or isinstance(left_by, trio.Cancelled)
         try:
@@ -168,7 +168,6 @@ class Call:
     def _stop(self) -> None:
         if self.run.stop_asked_at is None:
             self.run.stop_asked_at = trio.current_time()
-        self._stopped = True
         self._scope.cancel()
 
     async def _work(self, out: Sink[Any] | None) -> None:

@@ -9,7 +9,7 @@ import trio
 from ..errors import GuardRejected, HosepipeError
 from ..events import Finished, Started
 from ..streams import NO_DEFAULT, Collector, Fanout, Sink, Whole, put_value
-from .guarding import Guarded, guard_error, guard_value
+from .guarding import Guarded, guard_error, guard_value, raise_stand_in
 from .lifecycle import Lifecycle
 from .run import Run, current
 from .runnable import STREAMS_IN, STREAMS_OUT, Mode
@@ -91,10 +91,7 @@ async def _observed(run: Run, mode: Mode, source: Any, out: Sink[Any] | None) ->
         _finish(run, lifecycle, None, failure)
         if failure is error:
             raise
-        try:
-            raise failure from None
-        finally:
-            failure.__context__ = None  # It is the error that could not be guarded.
+        raise_stand_in(failure)
     except BaseException as error:
         _finish(run, lifecycle, None, error)
         raise

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from copy import copy, deepcopy
 from math import inf
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, NoReturn, Protocol, TypeAlias, runtime_checkable
 
 import attrs
 import trio
@@ -181,6 +181,14 @@ async def guard_error(run: Run, error: Exception) -> Exception:
         error = await _rewritten(run.guards, error)
         vars(error)["_hosepipe_guarded"] = run.id
     return error
+
+
+def raise_stand_in(error: Exception) -> NoReturn:
+    """Raise it with no link to the error being handled, which could not be guarded."""
+    try:
+        raise error from None
+    finally:
+        error.__context__ = None
 
 
 async def _rewritten(specs: Sequence[GuardSpec], error: Exception) -> Exception:

@@ -117,10 +117,8 @@ class Lane:
         self._cancelled = True
         self._interruption.cancel()
 
-    def dismiss(self) -> bool:
-        idle = self.channel.starved
-        self.channel.end()
-        return idle
+    def is_idle(self) -> bool:
+        return self.channel.starved
 
     def retire(self) -> bool:
         """End the lane if it has nothing to do, and has evicted nobody who must stay out."""

@@ -28,8 +28,8 @@ class Observer(Protocol):
 
     def cancel(self) -> None: ...
 
-    def dismiss(self) -> bool:
-        """End it if it has nothing more to do, and say whether that was so."""
+    def is_idle(self) -> bool:
+        """Whether the end of its channel would end it with nothing more to do."""
 
 
 class StreamHook:
@@ -49,7 +49,7 @@ class StreamHook:
     def cancel(self) -> None:
         self._scope.cancel()
 
-    def dismiss(self) -> bool:
+    def is_idle(self) -> bool:
         return False
 
 
@@ -91,7 +91,7 @@ class Observers:
         """Wait until every reader has finished, or has run out of patience."""
         while self._reading:
             for observer in list(self._reading):
-                if observer.dismiss():
+                if observer.is_idle():
                     del self._reading[observer]
                 observer.channel.end()
             for _ in range(2):

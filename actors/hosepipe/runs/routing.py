@@ -140,6 +140,8 @@ class Voice(Fanout[str]):
         return room_in(self._channels if self._onward is None else [self._onward, *self._channels])
 
     def put_all(self, texts: list[str]) -> bool:
+        if not (texts := list(filter(None, texts))):
+            return False
         if self._edition != edition.number:
             return max(map(self.put, texts))
         self._meter.count += len(texts)
@@ -170,7 +172,3 @@ class AnswerVoice(Voice):
         except Exception:
             text = str(item)  # It has no JSON form.
         return Voice.put(self, text) if text else False
-
-    def put_all(self, texts: list[str]) -> bool:
-        said = list(filter(None, texts))
-        return Voice.put_all(self, said) if said else False

@@ -155,11 +155,9 @@ class Run:
         self.ended_at = self.now()
         if (parent := self.parent) is not None:
             peak, dropped = self._queue_totals()
-            if peak > parent.peak_buffered_bytes:
-                parent.peak_buffered_bytes = peak
-            if dropped or self.repeated_after_reconnect:
-                parent.chunks_dropped += dropped
-                parent.repeated_after_reconnect += self.repeated_after_reconnect
+            parent.peak_buffered_bytes = max(parent.peak_buffered_bytes, peak)
+            parent.chunks_dropped += dropped
+            parent.repeated_after_reconnect += self.repeated_after_reconnect
 
     def forget(self, queue: Channel[Any]) -> None:
         peak, dropped = queue.peak_and_dropped()

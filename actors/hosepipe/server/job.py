@@ -119,9 +119,8 @@ class Job:
         if self._replay.ended or not self._scope.cancel_called:
             return None
         replay, used = self._replay, (self._stopped_as or {}).get("seq")
-        if (
-            used is None
-        ):  # A client that is still there is sent the rest of the log, as far as its window lets it.
+        if used is None:
+            # A client that is still there is sent the rest of the log, as far as its window lets it.
             room = min(replay.count, replay.acked + (self._window or replay.count))
             used = max(replay.sent, room) if replay.has_reader else replay.sent
         return replay.length_up_to(used)

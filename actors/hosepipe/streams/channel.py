@@ -178,8 +178,7 @@ class Channel(Reader[T]):
     @enable_ki_protection
     def end(self, error: BaseException | None = None) -> None:
         """No more items will come. The reader gets those that are queued, and then `error` if there is one."""
-        if self.on_first:
-            self._announce()
+        self._announce()
         if not self.ended:
             self.error = error
             if error is not None and isinstance(error, StopAsyncIteration | trio.EndOfChannel):
