@@ -74,6 +74,19 @@ async def test_a_failure_of_the_cleanup_replaces_the_cancellation():
         await asyncio.wait_for(untidy(), 0.01)
 
 
+async def test_a_node_whose_cleanup_fails_is_not_taken_for_a_timeout():
+    async def untidy(_):
+        try:
+            caller.cancel()
+            await asyncio.sleep(60)
+        finally:
+            raise KeyError
+
+    caller = asyncio.ensure_future(node(untidy).invoke(1))
+    with pytest.raises(KeyError):
+        await caller
+
+
 async def test_reads_that_time_out_lose_and_repeat_nothing():
     got = []
     async with Pipe(Scripted(WORDS[:30], delay=0.001)).stream("hi") as chunks:

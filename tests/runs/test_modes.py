@@ -129,6 +129,25 @@ async def test_a_failure_while_stopping_is_not_lost(cancels, in_graph):
                 await reader.receive()
 
 
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("place", ["alone", "stage", "child", "nested call"])
+async def test_a_failed_cleanup_reaches_a_caller_that_timed_out(autojump_clock, mode, place):
+    async def fragile(_):
+        try:
+            await trio.sleep_forever()
+        finally:
+            raise OSError("could not clean up")
+
+    app = {
+        "alone": node(fragile),
+        "stage": Pipeline(str, fragile),
+        "child": Pipe(Scripted("a"), transformation=fragile),
+        "nested call": node(lambda value: node(fragile).invoke(value)),
+    }[place]
+    with pytest.raises(OSError, match="clean up"), trio.move_on_after(1):
+        await call(app, mode)
+
+
 async def test_a_transformation_may_stream_what_cannot_be_joined():
     async with Pipe(Scripted("a"), transformation=node(stream=lambda _: [1, 2])).stream("x") as reader:
         assert await read_all(reader) == reader.snapshot().output == [1, 2]

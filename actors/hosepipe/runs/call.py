@@ -69,16 +69,19 @@ class Call:
     ) -> Any:
         """Run to the end, and return the value. A stream goes to `out`, and the run's events to `events`."""
         self._done = trio.Event()
-        async with self._nursery_manager as nursery:
-            self._prepare(nursery, returns_result, events)
-            self._start(nursery, out)
-            try:
-                await self._done.wait()
-            except BaseException as interruption:
-                self._stop()
-                # A cancellation comes again at the next checkpoint, but the run's failure would be lost.
-                if self._error is None or not isinstance(interruption, trio.Cancelled):
+        try:
+            async with self._nursery_manager as nursery:
+                self._prepare(nursery, returns_result, events)
+                self._start(nursery, out)
+                try:
+                    await self._done.wait()
+                except BaseException:
+                    self._stop()
                     raise
+        except trio.Cancelled:
+            # A cancellation comes again at the next checkpoint, but the run's failure would be lost.
+            if self._error is None:
+                raise
         if self._error is not None:
             raise self._error
         return None if self._mode in STREAMS_OUT else require_value(self._value)
