@@ -236,6 +236,22 @@ async def test_the_items_of_a_map_update_in_their_own_order(autojump_clock):
     assert (await agreed(app))[0] == "n n3 n1 n2"
 
 
+async def test_work_inside_a_node_builds_on_the_work_before_it():
+    async def extend() -> str:
+        run = current_run()
+        run.update(topic=run.state.topic + "x", found=[run.state.topic])
+        return "done"
+
+    async def three_times(value):
+        for inner in Pipeline(lambda _: extend()), each(lambda _: extend()), Pipeline(lambda _: extend()):
+            await inner.invoke([value])
+        return "Done."
+
+    rounds = [[ToolCall(f"c{number}", "extend", {})] for number in range(3)]
+    for work in Pipe(Scripted(*[*rounds, "Done."] * 4), tools=[extend]), three_times:
+        assert await agreed(line(setting(topic="t"), work)) == ("Done.", Notes(["t", "tx", "txx"], "txxx"))
+
+
 async def test_tools_update_in_the_order_of_their_calls_and_a_system_function_reads(autojump_clock):
     prompts = []
 

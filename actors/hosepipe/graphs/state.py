@@ -159,4 +159,4 @@ def open_state(plan: Plan, run: RunContext) -> GraphState | None:
     if isinstance(outer, GraphNodeState) and outer.run_id == run.id:
         # The graph's own nodes each know when they may read, so it need not have read all its input.
         return GraphState(plan, outer.schema, outer.initial, outer.inherited, outer, outer)
-    return GraphState(plan, outer.schema, outer.initial, outer.values, outer)
+    return GraphState(plan, outer.schema, outer.initial, outer.values_for_part(), outer)

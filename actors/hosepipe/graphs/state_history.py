@@ -119,10 +119,7 @@ class StateHistory:
         if version.values is not None:
             return version.values
         base, updates = self._updates_since(version, lambda earlier: earlier.values is not None)
-        by_field: dict[str, list[Any]] = {}
-        for name, value in updates:
-            by_field.setdefault(name, []).append(value)
-        values = self._schema.apply(base.initial() if base.values is None else base.values, by_field)
+        values = self._schema.apply(base.initial() if base.values is None else base.values, by_field(updates))
         version.values = values
         self._cached.append(version)
         if len(self._cached) > self._cache_size:
@@ -150,6 +147,14 @@ class StateHistory:
             changes.append(version.change)
             version = version.previous
         return version, [update for change in reversed(changes) for update in change.updates]
+
+
+def by_field(updates: list[Update]) -> dict[str, list[Any]]:
+    """Return the values in `updates` for each field, in order."""
+    grouped: dict[str, list[Any]] = {}
+    for name, value in updates:
+        grouped.setdefault(name, []).append(value)
+    return grouped
 
 
 def parallel_updates(schema: StateSchema, field: str, first: str, second: str) -> ConfigurationError:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from ..errors import ConfigurationError
 from ..runs.context import current
 from ..streams import NO_DEFAULT, Source, View
-from .state_history import Update, parallel_updates
+from .state_history import Update, by_field, parallel_updates
 from .state_schema import StateSchema, Values
 
 
@@ -23,7 +24,7 @@ class NodeState:
         inherited: Gives the values after the updates of the node's ancestors, once those have finished.
 
     Attributes:
-        updates: Its updates, in order. Nobody sees them until the run has finished.
+        updates: Its updates, in order. No other node sees them until the run has finished.
         is_readable: False while the node takes a stream that it has not read to the end.
         is_open: Whether it can still be updated.
     """
@@ -33,6 +34,8 @@ class NodeState:
         self.updates: list[Update] = []
         self.is_readable = self.is_open = True
         self._instance: Any = None
+        #: How many of its updates `_values_after` last applied, and the result.
+        self._applied: tuple[int, Values] | None = None
 
     def values(self) -> Values:
         """Return the values that the node sees, or raise `ConfigurationError` if it is too early."""
@@ -42,6 +45,17 @@ class NodeState:
                 "it; read the stream to its end first, or take the whole value"
             )
         return self.inherited()
+
+    def values_for_part(self) -> Callable[[], Values]:
+        """Return what gives the values for a part of the node that begins now, after the updates so far."""
+        return partial(self._values_after, len(self.updates))
+
+    def _values_after(self, count: int) -> Values:
+        done, values = self._applied if self._applied and self._applied[0] <= count else (0, self.values())
+        if done < count:
+            values = self.schema.apply(values, by_field(self.updates[done:count]))
+            self._applied = count, values
+        return values
 
     def read(self) -> Any:
         """Return the state as a read-only instance of its class."""
@@ -76,7 +90,7 @@ class NodeState:
         Raises:
             ConfigurationError: Two parts updated the same field, and it has no reducer.
         """
-        parts = [NodeState(self.schema, self.initial, name, self.values) for name in names]
+        parts = [NodeState(self.schema, self.initial, name, self.values_for_part()) for name in names]
         try:
             yield parts
         except Exception:
