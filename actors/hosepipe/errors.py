@@ -141,6 +141,10 @@ class UnknownJob(HosepipeError, LookupError):
     """The store has no job of that name. It never ran, was deleted, or passed its retention."""
 
 
+class JobExpired(UnknownJob):
+    """The job's journal is erased, so a call could repeat its effects. Delete the job to use its name again."""
+
+
 class StorageError(HosepipeError):
     """A job store could not be read or written. The message names the cause."""
 

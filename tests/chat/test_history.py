@@ -41,7 +41,7 @@ from hosepipe import (
     tool,
 )
 from hosepipe.chat import ChatLimits
-from hosepipe.jobs import MemoryStore, SQLiteStore, StorageError
+from hosepipe.jobs import JobExpired, MemoryStore, SQLiteStore, StorageError
 from hosepipe.testing import Scripted
 from tests.chat.support import ANN, chat_of, history, said, statuses
 from tests.jobs.support import read
@@ -413,3 +413,16 @@ def test_asyncio_and_sync_callers_share_a_thread(tmp_path):
     ]
     assert chat.cut_sync("ann", "t1", "c", 3) and chat.messages_sync("ann", "t1")[-1].text == "one"
     assert chat.delete_sync("ann", "t1") and chat.threads_sync("ann") == []
+
+
+async def test_deleting_a_thread_erases_the_jobs_of_its_turns_and_no_others():
+    chat, _ = chat_of("Hello")
+    store = chat.store
+    await chat.invoke("Hi", job=store.job("own"), **ANN)
+    await chat.invoke("Hi", job=MemoryStore().job("namesake"), **ANN)
+    await Pipeline(str.upper).invoke("Hi", job=store.job("namesake"))
+    await Pipeline(str.upper, chat).invoke("Hi", job=store.job("larger"), **ANN)
+    assert await chat.delete("ann", "t1")
+    assert [job.name for job in await store.list()] == ["larger", "namesake"]
+    with pytest.raises(JobExpired):
+        await chat.invoke("Hi", job=store.job("own"), **ANN)

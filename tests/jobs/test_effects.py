@@ -18,7 +18,7 @@ from hosepipe import (
     step,
     tool,
 )
-from hosepipe.jobs import MemoryStore, StepFailed, StorageError, stores
+from hosepipe.jobs import JobExpired, MemoryStore, StepFailed, StorageError, stores
 from hosepipe.testing import Scripted
 from tests.jobs.support import Crash, answer_all, crash_when, crashing, model, parallel, paused, read
 
@@ -341,3 +341,19 @@ async def test_a_class_that_no_longer_fits_is_noticed(quick_job):
     make.__annotations__["return"] = Order
     with pytest.raises(Diverged, match="Order has changed"):
         await Pipeline(make, ask).invoke(0, job=quick_job)
+
+
+async def test_an_expired_job_does_not_pay_again_until_it_is_deleted(store):
+    paid, job = [], store.job("a")
+
+    @node
+    async def pay(amount: int):
+        await step(paid.append, amount)
+
+    await pay.invoke(5, job=job)
+    await store.expire("a")
+    with pytest.raises(JobExpired):
+        await pay.invoke(5, job=job)
+    assert (paid, await store.read("a"), await job.delete()) == ([5], [], True)
+    await pay.invoke(5, job=job)
+    assert paid == [5, 5]

@@ -6,11 +6,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 import trio
 
-from hosepipe.errors import ConfigurationError, JobBusy, LimitExceeded, StorageError, UnknownJob
+from hosepipe.errors import ConfigurationError, JobBusy, JobExpired, LimitExceeded, StorageError, UnknownJob
 from hosepipe.jobs.stores import MemoryStorage, RedisStorage, SQLiteStorage, open_storage
 from tests.jobs.store_support import program, redis_server, write, write_when_free
 
@@ -230,9 +231,31 @@ async def test_retention_removes_a_job_unless_it_is_running(new_storage):
         await trio.sleep(0.1)
         assert await storage.read("old") == []
         assert [job.name for job in await storage.list()] == ["running"]
+        with pytest.raises(JobExpired):
+            await write(storage, "old", "2")
+        assert await storage.delete("old")
         async with storage.own("old") as again:
             assert (again.count, await storage.answers("old")) == (0, {})
         assert await storage.read("running") == ["1"]
+
+
+async def test_an_expired_job_keeps_its_name_but_a_thread_does_not(storage):
+    for name in ("job", "hosepipe-chat/thread"):
+        await write(storage, name, "1")
+        assert [await storage.expire(name), await storage.expire(name)] == [True, False]
+    assert not await storage.expire("unused")
+    for name in ("unused", "hosepipe-chat/thread"):
+        await write(storage, name, "2")
+        assert await storage.read(name) == ["2"]
+    with pytest.raises(JobExpired, match="delete the job"):
+        await write(storage, "job", "2")
+
+
+async def test_by_default_a_job_waits_for_years(tmp_path, monkeypatch):
+    for storage in (MemoryStorage(), SQLiteStorage(tmp_path / "jobs.db")):
+        await write(storage, "job", "1", status="paused")
+        monkeypatch.setattr(time, "time", partial(float, time.time() + 1e9))
+        assert await storage.read("job") == ["1"]
 
 
 @durable

@@ -153,14 +153,15 @@ async def test_a_newer_format_is_refused_and_other_prefixes_are_apart(redis):
     assert await RedisStorage(redis.url, prefix="other").list() == []
 
 
-async def test_deleted_and_expired_jobs_leave_no_key_and_a_closed_store_no_connection(redis):
+async def test_deleted_and_expired_jobs_leave_only_a_mark_and_a_closed_store_no_connection(redis):
     storage = RedisStorage(redis.url, retention=0.01)
     await write(storage, "expired", "1")
     await write(storage, "deleted", "1")
     await trio.sleep(0.02)
     await storage.delete("deleted")
     await storage.aclose()
-    assert redis.command("keys", "*").split() == ["hosepipe:jobs:format"]
+    assert sorted(redis.command("keys", "*").split()) == ["hosepipe:jobs:expired", "hosepipe:jobs:format"]
+    assert redis.command("scard", "hosepipe:jobs:expired") == "1\n"
     assert len(redis.command("client", "list").splitlines()) == 1
 
 

@@ -284,3 +284,16 @@ async def test_answers_that_race_on_two_servers_pay_at_most_once(launch, store, 
             nursery.start_soon(answer, server, approved)
     (holding,) = {approved for approved, ending in endings if ending == "end"}
     assert (refunds.paid, refunds.model.calls) == ([5] * holding, 2)
+
+
+async def test_a_server_erases_the_runs_that_were_abandoned_in_its_store(launch):
+    store, targets = MemoryStore(), {"t": Refunds().pipe}
+    await node(str.upper).invoke("a", job=store.job("the owner's"))
+    for _ in range(2):  # The second server leaves a recent run alone.
+        async with connect(await launch(targets, store=store)) as wire:
+            await wire.start("t")
+            assert (await wire.finish())[1]["code"] == "paused"
+            assert len(await store.list()) > 1
+    async with connect(await launch(targets, store=store, limits={"stored_retention": 1e-6})) as wire:
+        await wire.assert_quiet()
+    assert [job.name for job in await store.list()] == ["the owner's"]

@@ -100,12 +100,12 @@ class Chat(Runnable[Prompt, Out]):
 
     @on_trio
     async def delete(self, context: Any, thread: str) -> bool:
-        """Erase a thread, and return whether it existed. The jobs of its turns are not erased.
+        """Erase a thread, and return whether it existed. The jobs of its turns in the chat's store expire with it.
 
         Raises:
             JobBusy: A turn of it is running.
         """
-        return await self.store.delete(self._threads(context).key(thread))
+        return await self._threads(context).delete(thread)
 
     @on_trio
     async def cut(self, context: Any, thread: str, turn: str, length: int) -> bool:

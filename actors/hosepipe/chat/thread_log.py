@@ -80,6 +80,13 @@ class ThreadLog:
         return len(self._by_attempt)
 
     @property
+    def jobs(self) -> set[tuple[str, str]]:
+        """The name and the ticket of each job that an attempt has run in."""
+        return {
+            (one.turn.job, one.ticket) for one in self._by_attempt.values() if one.turn.job and one.ticket
+        }
+
+    @property
     def last(self) -> Entry | None:
         return next(reversed(self.entries.values()), None)
 

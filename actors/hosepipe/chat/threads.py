@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import datetime
 from urllib.parse import quote
 from weakref import WeakValueDictionary
@@ -12,7 +12,8 @@ import attrs
 import trio
 from attrs import frozen
 
-from ..errors import ConfigurationError, JobBusy, LimitExceeded
+from ..errors import ConfigurationError, JobBusy, LimitExceeded, StorageError
+from ..jobs.history import History
 from ..jobs.stores import Lease, Storage
 from ..jobs.stores.base import encode
 from ..streams import check_positive
@@ -100,6 +101,23 @@ class Threads:
         """Return the thread as it is now, without waiting for a turn that is running."""
         records = await self.storage.read(key := self.key(thread))
         return ThreadLog(records, await self.storage.answers(key) if records else ())
+
+    async def delete(self, thread: str) -> bool:
+        """Erase the thread and its turns' jobs, which hold its text too. Return whether it existed."""
+        jobs: set[tuple[str, str]] = set()
+        with suppress(StorageError):  # A damaged thread can still be erased.
+            jobs = (await self.read(thread)).jobs
+        if jobs:
+            async with self.storage.own(self.key(thread)):
+                for name, ticket in jobs:
+                    if await self._is_turns_job(name, ticket):
+                        await self.storage.expire(name)
+        return await self.storage.delete(self.key(thread))
+
+    async def _is_turns_job(self, name: str, ticket: str) -> bool:
+        """A job of that name may be other work, or a larger job of which the turn is only a part."""
+        entry = History(name, await self.storage.read(name), {}).root.children.get("chooser:turn#")
+        return entry is not None and entry.end is not None and ticket in entry.end["value"]
 
     async def infos(self) -> list[ThreadInfo]:
         """Return the threads, with the one that changed last first."""

@@ -186,7 +186,7 @@ class Job:
 
     @on_trio
     async def delete(self) -> bool:
-        """Erase the job's journal and answers, and return whether there were any.
+        """Erase the job's journal and answers, and return whether there were any. Its name is then free.
 
         Raises:
             JobBusy: The job is running.

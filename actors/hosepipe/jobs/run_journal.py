@@ -18,6 +18,7 @@ from ..errors import (
     ConfigurationError,
     Diverged,
     JobBusy,
+    JobExpired,
     LimitExceeded,
     Paused,
     StepFailed,
@@ -51,7 +52,7 @@ T = TypeVar("T")
 _POSITION_FACTS = ("pass", "index", "turn", "position")
 _EFFECT_KINDS = ("tool", "step")
 #: These say how a job stands for now, so a replay must not raise them again.
-_PASSING_ERRORS = (Paused, JobBusy, Diverged, StorageError)
+_PASSING_ERRORS = (Paused, JobBusy, JobExpired, Diverged, StorageError)
 
 
 class _StandIn(NamedTuple):

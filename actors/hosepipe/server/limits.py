@@ -44,6 +44,7 @@ class ServerLimits:
         keep_alive: The longest silence in an HTTP event stream, which comments break.
         grace: How long a run goes on with no client, and how long an HTTP client may take to accept one write.
         retention: How long a run that has ended can be resumed, once it has no client.
+        stored_retention: How long the store keeps a run that nobody carries on, such as a paused one.
 
     Raises:
         ConfigurationError: If a limit is not a number above 0, or a size or count is not whole.
@@ -64,3 +65,4 @@ class ServerLimits:
     keep_alive: float = field(default=15, validator=_seconds)
     grace: float = field(default=60, validator=_seconds)
     retention: float = field(default=300, validator=_seconds)
+    stored_retention: float = field(default=90 * 24 * 3600, validator=_seconds)

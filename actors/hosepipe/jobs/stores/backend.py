@@ -2,7 +2,7 @@
 
 | Operation | Arguments | Result |
 |---|---|---|
-| acquire | name, epoch, lease, retention | The job's number of records, or `BUSY` |
+| acquire | name, epoch, lease, retention | The job's number of records, `BUSY` or `EXPIRED` |
 | renew | a name and an epoch for each lease | The epochs whose leases are lost |
 | append | name, epoch, number, count, text, and optionally a status | 1, or 0 if the lease is lost |
 | release | name, epoch | 1 |
@@ -10,7 +10,7 @@
 | answer | name, question id, text | [] or [the answer that holds] |
 | answers | name | A [question id, text] for each answer |
 | list | first name, end of the range | [the next page's first name or b"", rows as in `JobInfo`] |
-| delete | name | 1, 0 if there is no such job, or `BUSY` |
+| delete | name, 1 to keep it as expired or 0 | 1, 0 if there is no such job, or `BUSY` |
 
 Names and texts are bytes. An epoch is a random name for one lease, so it is not reused after a job is deleted.
 A lease numbers its appends from 1: a database ignores one that it has, and refuses one that follows a gap.
@@ -27,7 +27,7 @@ from attrs import define
 
 Operation: TypeAlias = tuple[Any, ...]
 
-BUSY = -1
+BUSY, EXPIRED = -1, -3
 
 
 @define

@@ -1,6 +1,7 @@
 """What every job store does.
 
 - A job exists while it has an owner, or has a record or a status and has not passed its retention.
+- A job that has passed its retention leaves its name, which nobody can own again until it is deleted.
 - A journal has no gaps and no repeats: its records are in the order of the calls to `Lease.append`.
 - Only the job's current lease can append. Reading and answering need no lease.
 """
@@ -8,19 +9,20 @@
 from __future__ import annotations
 
 import builtins
+import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from datetime import datetime
+from hashlib import sha1
 
 import trio
 from attrs import frozen
 
-from ...errors import ConfigurationError, JobBusy, LimitExceeded, StorageError, UnknownJob
+from ...errors import ConfigurationError, JobBusy, JobExpired, LimitExceeded, StorageError, UnknownJob
 from ...hosts import on_trio
 from ...streams import check_positive
 
-DEFAULT_RETENTION = 90 * 24 * 3600
 #: The most characters in a job's name, a question's id or a status.
 MAX_NAME = 4096
 #: The most characters in one append or one answer.
@@ -122,7 +124,7 @@ class Storage(ABC):
             A job keeps the retention of the store object that last ran it.
     """
 
-    def __init__(self, *, retention: float | None = DEFAULT_RETENTION) -> None:
+    def __init__(self, *, retention: float | None = None) -> None:
         if retention is not None:
             check_positive("retention", retention)
         self._retention = float("inf") if retention is None else retention
@@ -133,6 +135,7 @@ class Storage(ABC):
 
         Raises:
             JobBusy: If the job has a live owner.
+            JobExpired: If the job has passed its retention.
             LeaseLost: If the lease ran out. The block is cancelled first.
         """
         _check_name("a job's name", name)
@@ -188,14 +191,22 @@ class Storage(ABC):
 
     @on_trio
     async def delete(self, name: str) -> bool:
-        """Erase a job with its records and answers, and return whether it existed.
+        """Erase a job with its records and answers, and return whether it existed. Its name is then free.
 
         Raises:
             JobBusy: If the job has a live owner.
         """
+        return await self._erase(name, keep_name=False)
+
+    @on_trio
+    async def expire(self, name: str) -> bool:
+        """Do what `delete` does, but keep the name, so that a later call raises `JobExpired`."""
+        return await self._erase(name, keep_name=True)
+
+    async def _erase(self, name: str, keep_name: bool) -> bool:
         _check_name("a job's name", name)
         await trio.lowlevel.checkpoint()
-        existed = await self._delete(name)
+        existed = await self._delete(name, keep_name)
         if existed is None:
             raise JobBusy(f"the job {name!r} is running, so it cannot be deleted")
         return existed
@@ -207,7 +218,11 @@ class Storage(ABC):
 
     @abstractmethod
     async def _acquire(self, name: str) -> Lease | None:
-        """Take the job's lease, or return None if it has a live owner. This ignores cancellation."""
+        """Take the job's lease, or return None if it has a live owner. This ignores cancellation.
+
+        Raises:
+            JobExpired: If the store has kept only the name.
+        """
 
     @abstractmethod
     async def _read(self, name: str, after: int) -> builtins.list[str]: ...
@@ -223,7 +238,7 @@ class Storage(ABC):
     async def _list(self, prefix: str) -> builtins.list[JobInfo]: ...
 
     @abstractmethod
-    async def _delete(self, name: str) -> bool | None:
+    async def _delete(self, name: str, keep_name: bool) -> bool | None:
         """Return whether the job existed, or None if it has a live owner."""
 
 
@@ -235,6 +250,19 @@ def encode(text: str) -> bytes:
 def decode(data: bytes) -> str:
     """Return the text that `encode` was given."""
     return data.decode("utf-8", "surrogatepass")
+
+
+def expired_mark(name: bytes) -> str | None:
+    """Return what is kept of an expired job's name, or None for Hosepipe's own entries, such as threads."""
+    return None if re.match(rb"hosepipe-[a-z]+/", name) else sha1(name, usedforsecurity=False).hexdigest()
+
+
+def expired_error(name: str) -> JobExpired:
+    """Return the error for a call of a job that has left only its name."""
+    return JobExpired(
+        f"the job {name!r} has expired, so it is not known which of its effects have happened; "
+        "use another name, or delete the job to run all of it again"
+    )
 
 
 def _check_name(what: str, text: str) -> None:

@@ -13,8 +13,8 @@ import trio
 from ...errors import ConfigurationError, LeaseLost, StorageError
 from ...hosts import on_trio
 from ...streams import check_positive
-from .backend import BUSY, Backend
-from .base import JobInfo, Lease, Storage, decode, encode
+from .backend import BUSY, EXPIRED, Backend
+from .base import JobInfo, Lease, Storage, decode, encode, expired_error
 from .worker import Worker
 
 DEFAULT_LEASE = 8
@@ -82,8 +82,8 @@ class DurableStorage(Storage):
             if not start:
                 return jobs
 
-    async def _delete(self, name: str) -> bool | None:
-        result = await self._worker.call(("delete", encode(name)))
+    async def _delete(self, name: str, keep_name: bool) -> bool | None:
+        result = await self._worker.call(("delete", encode(name), int(keep_name)))
         return None if result == BUSY else bool(result)
 
 
@@ -99,6 +99,8 @@ class _DurableLease(Lease):
     async def _acquire(self, seconds: float, retention: float) -> bool:
         operation = ("acquire", self._key, self._epoch, seconds, retention)
         self.count = int(await self._worker.call(operation, on_lost=self._on_lost))
+        if self.count == EXPIRED:
+            raise expired_error(self.name)
         return self.count != BUSY
 
     async def _write(self, records: Sequence[str], status: str | None) -> None:

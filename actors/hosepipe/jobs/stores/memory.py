@@ -12,11 +12,12 @@ from attrs import Factory, define
 
 from ...errors import StorageError
 from ...streams import check_positive
-from .base import DEFAULT_RETENTION, JobInfo, Lease, Storage, encode
+from .base import JobInfo, Lease, Storage, encode, expired_error, expired_mark
 
 # About how many bytes Python needs beside the text itself.
 _JOB_OVERHEAD = 512
 _TEXT_OVERHEAD = 64
+_MARK_SIZE = 128
 
 
 @define
@@ -39,7 +40,7 @@ class MemoryStorage(Storage):
             dropped to make room, because running it again would repeat its effects.
     """
 
-    def __init__(self, *, retention: float | None = DEFAULT_RETENTION, max_bytes: int = 256 * 2**20) -> None:
+    def __init__(self, *, retention: float | None = None, max_bytes: int = 256 * 2**20) -> None:
         super().__init__(retention=retention)
         check_positive("max_bytes", max_bytes)
         self._max_bytes = max_bytes
@@ -47,11 +48,14 @@ class MemoryStorage(Storage):
         self._lock = threading.Lock()
         # The job that changed longest ago comes first.
         self._jobs: OrderedDict[str, _Job] = OrderedDict()
+        self._expired: set[str] = set()
 
     async def _acquire(self, name: str) -> Lease | None:
         with self._lock:
             job = self._find(name)
             if job is None:
+                if expired_mark(encode(name)) in self._expired:
+                    raise expired_error(name)
                 job = _Job(time.time())
                 self._reserve(job, _JOB_OVERHEAD + len(encode(name)))
                 self._jobs[name] = job
@@ -110,14 +114,17 @@ class MemoryStorage(Storage):
                 for name, job in jobs
             ]
 
-    async def _delete(self, name: str) -> bool | None:
+    async def _delete(self, name: str, keep_name: bool) -> bool | None:
         with self._lock:
             job = self._find(name)
             if job is None:
-                return False
-            if job.owned:
+                if keep_name or (mark := expired_mark(encode(name))) not in self._expired:
+                    return False
+                self._expired.remove(mark)
+            elif job.owned:
                 return None
-            self._remove(name)
+            else:
+                self._remove(name, keep_name)
             return True
 
     def _find(self, name: str) -> _Job | None:
@@ -133,10 +140,15 @@ class MemoryStorage(Storage):
             if not job.owned:
                 expired.append(name)
         for name in expired:
-            self._remove(name)
+            self._remove(name, keep_name=True)
 
-    def _remove(self, name: str) -> None:
+    def _remove(self, name: str, keep_name: bool = False) -> None:
         self._memory -= self._jobs.pop(name).memory
+        if keep_name and (mark := expired_mark(encode(name))):
+            self._expired.add(mark)
+
+    def _has_room(self, memory: int) -> bool:
+        return self._memory + _MARK_SIZE * len(self._expired) + memory <= self._max_bytes
 
     def _change(self, name: str, texts: Sequence[str]) -> _Job:
         """Account for texts that a job is about to gain, and return the job."""
@@ -149,9 +161,9 @@ class MemoryStorage(Storage):
         return job
 
     def _reserve(self, job: _Job, memory: int) -> None:
-        if self._memory + memory > self._max_bytes:
+        if not self._has_room(memory):
             self._expire()
-        if self._memory + memory > self._max_bytes:
+        if not self._has_room(memory):
             raise StorageError(
                 f"the memory store is full at {self._max_bytes:,} bytes; "
                 "delete finished jobs, shorten its retention or raise max_bytes"

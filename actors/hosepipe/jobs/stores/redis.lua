@@ -4,6 +4,7 @@
 --   format     the number of the format
 --   names      sorted set: every job's name, with the score 0
 --   reviews    sorted set: every job's name, with the time to look whether it has passed its retention
+--   expired    set: the SHA-1 of the name of each job that has passed its retention
 --   job:NAME   hash: a whole job, so that Redis cannot lose a part of one
 --                first_epoch, status, count, size, changed, retention, answers (their number)
 --                epoch, renewed, lease, appends: the latest lease
@@ -11,10 +12,10 @@
 --
 -- The reply is the stored format's number, and the results if that is this format.
 
-local FORMAT, BUSY, FULL = 1, -1, -2
+local FORMAT, BUSY, FULL, EXPIRED = 1, -1, -2, -3
 local PAGE_RECORDS, PAGE_BYTES, PAGE_JOBS, REVIEWS = 2048, 2 ^ 20, 256, 32
 local prefix = ARGV[1]
-local names, reviews = prefix .. 'names', prefix .. 'reviews'
+local names, reviews, expired = prefix .. 'names', prefix .. 'reviews', prefix .. 'expired'
 
 local format = tonumber(redis.call('GET', prefix .. 'format') or FORMAT)
 if format ~= FORMAT then return {format, {}} end
@@ -52,13 +53,21 @@ local function remove(name)
   redis.call('ZREM', reviews, name)
 end
 
+-- Removes a job, and keeps the mark of its name unless it was empty or is one of Hosepipe's own entries.
+local function expire(name, job)
+  if job.empty == false and not string.find(name, '^hosepipe%-[a-z]+/') then
+    redis.call('SADD', expired, redis.sha1hex(name))
+  end
+  remove(name)
+end
+
 local function remove_expired()
   for _, name in ipairs(redis.call('ZRANGEBYSCORE', reviews, '-inf', now, 'LIMIT', 0, REVIEWS)) do
     local job = load(name)
     if job.exists then
       redis.call('ZADD', reviews, math.max(job.changed + job.retention, now + job.lease), name)
     else
-      remove(name)
+      expire(name, job)
     end
   end
 end
@@ -72,8 +81,9 @@ function ops.acquire(arguments)
   local job = load(name)
   if job.owned then return job.epoch == epoch and job.count or BUSY end
   if not job.exists then
+    expire(name, job)
+    if redis.call('SISMEMBER', expired, redis.sha1hex(name)) == 1 then return EXPIRED end
     if full then return FULL end
-    remove(name)
     job = {count = 0, changed = now}
     set(name, 'first_epoch', epoch, 'status', '', 'count', 0, 'size', 0, 'answers', 0, 'changed', now)
     redis.call('ZADD', names, 0, name)
@@ -170,10 +180,12 @@ end
 
 function ops.delete(arguments)
   remove_expired()
-  local job = load(arguments[1])
+  local name, keep_name = arguments[1], arguments[2] == '1'
+  local job = load(name)
   if job.owned then return BUSY end
-  remove(arguments[1])
-  return job.exists and 1 or 0
+  expire(name, job)
+  local had_mark = not keep_name and redis.call('SREM', expired, redis.sha1hex(name)) == 1
+  return (job.exists or had_mark) and 1 or 0
 end
 
 -- After the prefix, ARGV has for each operation: its number of arguments, its name, and the arguments.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ssl
 
-from .base import DEFAULT_RETENTION
 from .durable import DEFAULT_LEASE, DurableStorage
 from .redis_address import RedisAddress
 
@@ -32,7 +31,7 @@ class RedisStorage(DurableStorage):
         url: str,
         *,
         prefix: str = "hosepipe",
-        retention: float | None = DEFAULT_RETENTION,
+        retention: float | None = None,
         lease: float = DEFAULT_LEASE,
         ssl_context: ssl.SSLContext | None = None,
     ) -> None:

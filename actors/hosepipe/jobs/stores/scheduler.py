@@ -14,7 +14,7 @@ from attrs import define
 from trio.lowlevel import Task, TrioToken
 
 from ...errors import StorageError
-from .backend import BUSY, Batch, Operation
+from .backend import Batch, Operation
 
 IDLE_SECONDS = 1
 #: A lease that is not released runs out anyway, so a release waits only briefly for a failing database.
@@ -121,7 +121,7 @@ class Scheduler:
         for request, result in zip(requests, results, strict=False):
             request.result = result
             finished[request.token].append(request)
-            if request.on_lost is not None and isinstance(result, int) and result != BUSY:
+            if request.on_lost is not None and isinstance(result, int) and result >= 0:
                 if not self.leases:
                     self._renew_at = started + self._lease / 4
                 _, name, epoch, *_ = request.operation

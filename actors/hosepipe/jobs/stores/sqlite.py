@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 
 from ...errors import ConfigurationError
-from .base import DEFAULT_RETENTION
 from .durable import DEFAULT_LEASE, DurableStorage
 
 
@@ -29,7 +28,7 @@ class SQLiteStorage(DurableStorage):
         self,
         path: str | os.PathLike[str],
         *,
-        retention: float | None = DEFAULT_RETENTION,
+        retention: float | None = None,
         lease: float = DEFAULT_LEASE,
     ) -> None:
         from .sqlite_file import SQLiteFile  # Importing sqlite3 would slow down `import hosepipe`.

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from ...errors import StorageError
 from .backend import Batch, Operation
 from .sqlite_erasure import Damaged
-from .sqlite_tables import APPLICATION_ID, FORMAT, SCHEMA, Tables
+from .sqlite_tables import APPLICATION_ID, EXPIRED_TABLE, FORMAT, SCHEMA, Tables
 
 T = TypeVar("T")
 
@@ -133,6 +133,7 @@ class SQLiteFile:
                 if self._check_format(connection):  # Another process may have been quicker.
                     for statement in SCHEMA:
                         connection.execute(statement)
+        connection.execute(EXPIRED_TABLE)
 
     def _check_format(self, connection: sqlite3.Connection) -> bool:
         """Return whether the database is empty, and raise `StorageError` if it holds anything but this format."""

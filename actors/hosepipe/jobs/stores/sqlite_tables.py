@@ -8,7 +8,8 @@ import sqlite3
 import time
 from typing import Any
 
-from .backend import BUSY
+from .backend import BUSY, EXPIRED
+from .base import expired_mark
 from .sqlite_erasure import KEY_BYTES, Damaged, decrypt, encrypt
 
 APPLICATION_ID = int.from_bytes(b"Hose")
@@ -54,6 +55,8 @@ SCHEMA = [
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 ]
+#: A store may lack this table, so each connection makes it.
+EXPIRED_TABLE = "CREATE TABLE IF NOT EXISTS expired (mark TEXT PRIMARY KEY) WITHOUT ROWID"
 
 _KEY = "(SELECT key FROM keys WHERE keys.id = jobs.id)"
 # ?1 is the time. With abs(), a dead owner's lease also ends when the clock is set back.
@@ -78,7 +81,7 @@ class Tables:
         self.removed_text = False
 
     def acquire(self, name: bytes, epoch: str, lease: float, retention: float) -> int:
-        """Take a job's lease, and return its number of records or `BUSY`."""
+        """Take a job's lease, and return its number of records, `BUSY` or `EXPIRED`."""
         now = time.time()
         self._remove_expired(now)
         job, count, owned, exists = self._find_any(name) or (None, 0, False, False)
@@ -86,7 +89,9 @@ class Tables:
             return BUSY
         if not exists:
             if job is not None:
-                self._remove(job)
+                self._expire(job)
+            if self._execute("SELECT 1 FROM expired WHERE mark = ?", (expired_mark(name),)).fetchone():
+                return EXPIRED
             job, count = self._create(name, epoch, now), 0
         self._execute(
             "UPDATE jobs SET renewed = ?1, epoch = ?2, lease = ?3, appends = 0, retention = ?4,"
@@ -188,16 +193,16 @@ class Tables:
         rows = self._execute(query, (job,)).fetchall()
         return [(question, decrypt(key, b"a" + question, *stored)) for question, *stored in rows]
 
-    def delete(self, name: bytes) -> int:
+    def delete(self, name: bytes, keep_name: int) -> int:
         """Remove a job, and return whether it existed or `BUSY`."""
         self._remove_expired(time.time())
-        found = self._find_any(name)
-        if found is None:
-            return 0
-        job, _, owned, exists = found
+        job, _, owned, exists = self._find_any(name) or (None, 0, False, False)
         if owned:
             return BUSY
-        self._remove(job)
+        if job is not None:
+            self._expire(job)
+        if not keep_name:
+            exists |= self._execute("DELETE FROM expired WHERE mark = ?", (expired_mark(name),)).rowcount
         return int(exists)
 
     def _find_any(self, name: bytes) -> Any:
@@ -228,7 +233,14 @@ class Tables:
                 update = "UPDATE jobs SET review_at = max(changed + retention, ? + lease) WHERE id = ?"
                 self._execute(update, (now, job))
             else:
-                self._remove(job)
+                self._expire(job)
+
+    def _expire(self, job: int) -> None:
+        """Remove a job, and keep the mark of its name unless it was empty."""
+        query = "SELECT name FROM jobs WHERE id = ? AND (count > 0 OR status != x'')"
+        if (found := self._execute(query, (job,)).fetchone()) and (mark := expired_mark(found[0])):
+            self._execute("INSERT OR IGNORE INTO expired VALUES (?)", (mark,))
+        self._remove(job)
 
     def _remove(self, job: int) -> None:
         self._execute("DELETE FROM jobs WHERE id = ?", (job,))

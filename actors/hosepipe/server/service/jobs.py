@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import logging
+import re
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
+
+import trio
 
 from ...chat import Chat
 from ...errors import AlreadyAnswered, ConfigurationError, StorageError
@@ -16,16 +20,18 @@ from .access import Identity
 from .chat_output import ShownCalls
 from .inputs import MAX_REASON_LENGTH
 from .inspection import needs_approval
-from .requests import RunRequest
+from .requests import RUN_ID_PATTERN, RunRequest
 from .served_job import INTERRUPTIONS, ServedJob
 from .served_run import ServedRun
 from .store_quota import StoreQuota
-from .stored_run import StoredRun
+from .stored_run import StoredRun, erase_abandoned
 
 #: Streamed input cannot be had again, and a replay does not repeat every event.
 _JOB_MODES = ("stream", "invoke", "chat")
 #: How many seconds a server with no store of the owner's keeps a paused run.
 _MEMORY_RETENTION = 24 * 3600
+#: How many seconds pass between two looks for abandoned runs.
+_SWEEP_INTERVAL = 24 * 3600
 
 
 class Pause(NamedTuple):
@@ -68,6 +74,15 @@ class ServedJobs:
                 await self._store.answers("hosepipe-served")
         except StorageError as error:
             raise ConfigurationError(f"cannot use the store: {error}") from None
+
+    async def sweep(self) -> None:
+        """Erase abandoned runs from the owner's store, now and then once a day."""
+        while self.is_durable:
+            try:
+                await erase_abandoned(self._store, self._limits.stored_retention)
+            except StorageError as error:
+                logging.getLogger("hosepipe.server").error("old runs could not be erased", exc_info=error)
+            await trio.sleep(_SWEEP_INTERVAL)
 
     def runnable_for(self, request: RunRequest) -> Runnable[Any, Any]:
         """Return what a request calls. One with no thread has its own history, and so goes past a `Chat`."""
@@ -141,9 +156,9 @@ class ServedJobs:
 
     async def delete(self, identity: Identity, run: str) -> None:
         """Erase a stored run, if there is one and it is not running."""
-        if (stored := await self._find(identity, run)) is not None:
-            with refusing_failures():
-                await stored.delete()
+        if self.has_store and re.fullmatch(RUN_ID_PATTERN, run):
+            with refusing_failures():  # Its job may be gone already, while its items are not.
+                await StoredRun(self._store, identity, RunRequest(run=run, target="")).delete()
 
     async def _find(self, identity: Identity, run: str) -> StoredRun | None:
         with refusing_failures():

@@ -58,6 +58,7 @@ async def open_run_service(
     await jobs.check_store()
     async with open_unwrapping_nursery(stop=True) as nursery:
         await nursery.start(log.run, limits.retention, name="hosepipe run log")
+        nursery.start_soon(jobs.sweep, name="hosepipe store sweep")
         yield RunService(nursery, runnables, log, jobs, limits, permissions, tuple(handlers))
 
 

@@ -15,6 +15,7 @@ import json
 import re
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import trio
@@ -163,6 +164,20 @@ class StoredRun:
             async with self._store.own(self._journal):
                 await self.job.delete()
             await self._store.delete(self._journal)
+
+
+async def erase_abandoned(store: Store, seconds: float) -> None:
+    """Erase the runs that have not changed for `seconds`, such as those that a stopped server left."""
+    now, journals = (
+        datetime.now(UTC),
+        [*await store.list(f"{JOBS_PREFIX}/"), *await store.list(f"{ITEMS_PREFIX}/")],
+    )
+    recent = [one for one in journals if one.owned or (now - one.changed).total_seconds() < seconds]
+    kept = {one.name.partition("/")[2] for one in recent}
+    for journal in journals:
+        if journal.name.partition("/")[2] not in kept:
+            with suppress(JobBusy):
+                await store.delete(journal.name)
 
 
 def _merge(output: list[Any], others: dict[int, Fields]) -> list[Any]:
