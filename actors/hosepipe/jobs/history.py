@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -96,6 +97,8 @@ class History:
         self.ending: Json = None
         #: The entries of the model answers that have begun since the job was last called.
         self.open_answers: set[Entry] = set()
+        #: The model turns of guards, by the fingerprint of their request.
+        self.guard_turns: dict[str, deque[Json]] = {}
         for number, line in enumerate(lines, 1):
             with reporting_damage(f"record {number} of the job {name!r}"):
                 record = json.loads(line)
@@ -152,6 +155,8 @@ class History:
             case "text":
                 entry.output_before = record["output"]
                 self.open_answers.add(entry)
+            case "guard_turn":
+                self.guard_turns.setdefault(record["request"], deque()).append(record)
             case "order":
                 del entry.senders[record["from"] :]
                 for sender, count in expand(record["senders"]):
@@ -173,6 +178,8 @@ class History:
                 self.questions, self.ending = [], record
             case "failed":
                 self.ending = record
+                if record["error"] == "GuardRejected":  # Calling the job again asks for a new verdict.
+                    self.guard_turns.clear()
             case _:
                 raise ValueError("unknown type")
 

@@ -9,7 +9,7 @@ import trio
 from attrs import Factory, define, evolve
 
 from ..events import CallMetadata
-from ..models import Delta, Model, ModelCall, Progress, Report, Request, ToolDelta
+from ..models import Delta, Fallback, Limited, Model, ModelCall, Progress, Report, Request, ToolDelta
 from ..streams import Sink, too_large
 from .activity import Activity
 from .declared import NO_CLASSES
@@ -24,7 +24,7 @@ async def record_turn(
     """Have `model` answer `call`, and commit its turn at `place`."""
     if job.is_closing:
         await job.park(activity)
-    recorder = _TurnRecorder(job, call, lambda: place.add("text", output=job.output_count))
+    recorder = _DrainingRecorder(job, call, lambda: place.add("text", output=job.output_count))
     call.intercept, job.model_calls[recorder] = recorder.begin_attempt, None
     try:
         await call.complete(model.attempt)
@@ -42,15 +42,34 @@ async def replay_turn(call: ModelCall, record: dict[str, Any]) -> None:
         call.run.counters.add_usage(usage)
 
 
+def origins_of(model: Model) -> list[str]:
+    """Return the name of each provider that may answer for `model`."""
+    if isinstance(model, Fallback):
+        return [origin for one in model.models for origin in origins_of(one)]
+    return origins_of(model.provider) if isinstance(model, Limited) else [getattr(model, "origin", "")]
+
+
+async def record_guard_turn(job: Supervisor, request: str, call: ModelCall, model: Model) -> None:
+    """Have `model` answer a guard's `call`, and put its turn in the next commit."""
+    recorder = _TurnRecorder(call)
+    call.intercept = recorder.begin_attempt
+    await call.complete(model.attempt)
+    job.writer.add(
+        "guard_turn", request=request, **encode(recorder.turn(), NO_CLASSES, "a guard's model turn")
+    )
+
+
+async def replay_guard_turn(call: ModelCall, record: dict[str, Any]) -> None:
+    """Answer a guard's `call` from a record. It reports no tokens, which handlers would count again."""
+    deltas = [evolve(one, usage=None) if isinstance(one, Report) else one for one in record["deltas"]]
+    await replay_turn(call, {**record, "deltas": deltas, "failed_usage": []})
+
+
 class _TurnRecorder:
-    """Stands before the sink of a model call's deltas, and keeps those of the latest attempt.
+    """Stands before the sink of a model call's deltas, and keeps those of the latest attempt."""
 
-    While the job is closing it does not wait for the readers of the text, which may be waiting for an answer.
-    """
-
-    def __init__(self, job: Supervisor, call: ModelCall, on_first_text: Callable[[], None]) -> None:
-        self._job, self._call = job, call
-        self._on_first_text: Callable[[], None] | None = on_first_text
+    def __init__(self, call: ModelCall, on_first_text: Callable[[], None] | None = None) -> None:
+        self._call, self._on_first_text = call, on_first_text
 
     def begin_attempt(self, sink: Sink[Delta]) -> Sink[Delta]:
         self._sink = sink
@@ -71,14 +90,7 @@ class _TurnRecorder:
         return self._sink.put(delta)
 
     async def pause(self) -> None:
-        if self._job.is_closing:
-            await trio.lowlevel.checkpoint()
-            return
-        try:
-            with trio.CancelScope() as self._job.model_calls[self]:
-                await self._sink.pause()
-        finally:
-            self._job.model_calls[self] = None
+        await self._sink.pause()
 
     def turn(self) -> dict[str, Any]:
         """Return the fields of the record for the finished call."""
@@ -96,6 +108,24 @@ class _TurnRecorder:
             "complete": not call.is_incomplete(),
             "failed_usage": [usage for usage, _ in call.costs[:-1]],
         }
+
+
+class _DrainingRecorder(_TurnRecorder):
+    """While the job is closing, it does not wait for the text's readers, which may be waiting for an answer."""
+
+    def __init__(self, job: Supervisor, call: ModelCall, on_first_text: Callable[[], None]) -> None:
+        super().__init__(call, on_first_text)
+        self._job = job
+
+    async def pause(self) -> None:
+        if self._job.is_closing:
+            await trio.lowlevel.checkpoint()
+            return
+        try:
+            with trio.CancelScope() as self._job.model_calls[self]:
+                await super().pause()
+        finally:
+            self._job.model_calls[self] = None
 
 
 @define

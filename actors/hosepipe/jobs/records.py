@@ -8,11 +8,13 @@ from .sharing import LinkedSequence
 
 _TEXT, _LIST = (str, LinkedSequence), (list, LinkedSequence)
 
+_TURN = ("provider", "deltas", "complete", "failed_usage")
 #: The fields that each type of record must have.
 _REQUIRED = {
     "job": ("version", "runnable", "state", "metadata"),
     "question": ("id", "kind", "path", "value"),
     "failed": ("error",),
+    "guard_turn": ("request", *_TURN),
 }
 #: What a field holds, in whichever record it is.
 _TYPES: dict[str, Any] = {
@@ -27,7 +29,7 @@ def check_record(record: dict[str, Any], address: list[str], is_first: bool) -> 
     """Raise `ValueError` unless a record has the fields that its type and its address call for."""
     kind, required = record["type"], _REQUIRED.get(record["type"], ())
     if kind == "end" and address and address[-1].startswith("model:"):
-        required = ("provider", "deltas", "complete", "failed_usage")
+        required = _TURN
     elif kind == "end" and not record.keys() & {"items", "error"}:
         required = ("value",)
     if "streaming" in record:

@@ -40,7 +40,7 @@ from .guarding import guards_in
 from .history import Address, label
 from .identity import StepIdentities
 from .inputs import WatchedInput
-from .model_turns import record_turn, replay_turn
+from .model_turns import origins_of, record_guard_turn, record_turn, replay_guard_turn, replay_turn
 from .place import Place
 from .questions import QuestionKind
 from .replay import ItemRecorder, ended_early, give_output, output_fields, restore_results, result_fields
@@ -431,6 +431,15 @@ class RunJournal:
                 await replay_turn(call, self._load(record))
         self._replays_turn = False
         return record is not None
+
+    async def guard_turn(self, call: ModelCall, model: Model) -> None:
+        # Guards run wherever text leaves a run, so their turns are found by what was asked and have no address.
+        request = fingerprint([origins_of(model), call.request])
+        if recorded := self.job.history.guard_turns.get(request):
+            with self._reading_journal():
+                await replay_guard_turn(call, self._load(recorded.popleft()))
+        else:
+            await record_guard_turn(self.job, request, call, model)
 
     def fan_in(self, name: str) -> FanInOrder:
         entry = self.place.fixed("order", name, "").entry

@@ -11,7 +11,7 @@ from ..errors import GuardRejected, LimitExceeded, ToolCallsPending
 from ..events import Message, ModelFinished, ToolCall, ToolCalled, assistant_turn
 from ..guards import guard_value
 from ..models import ModelCall
-from ..runs import Router, RunContext, judge
+from ..runs import Router, RunContext, judge, judged_run
 from ..streams import Sink, open_unwrapping_nursery
 from ..tools import ToolExecution
 from .config import PipeConfig
@@ -58,10 +58,12 @@ class ToolLoop:
                 transcript.prompt_was_changed = requests.changed_prompt
                 call = ModelCall(run, request, pipe.retry_policy, self, limit=room, may_forget=may_forget)
                 transcript.turns.append(turn := Turn(call))
-                if run.journal is None:
-                    await call.complete(pipe.provider.attempt)
-                else:
+                if run.journal is not None:
                     turn.is_replayed = await run.journal.model_turn(call, pipe.provider, self._mute)
+                elif (judged := judged_run.get()) is not None and judged.journal is not None:
+                    await judged.journal.guard_turn(call, pipe.provider)
+                else:
+                    await call.complete(pipe.provider.attempt)
                 room = call.assembler.room
                 metadata = call.assembler.metadata()
                 if not (pipe.tools and metadata.tool_use and metadata.stop_reason == "tool_use"):

@@ -43,6 +43,9 @@ class Journal(Protocol):
     async def model_turn(self, call: Any, model: Any, mute: Callable[[bool], None]) -> bool:
         """Complete a `ModelCall`, and return whether it was replayed. `mute` silences its text for callbacks."""
 
+    async def guard_turn(self, call: Any, model: Any) -> None:
+        """Complete the `ModelCall` of a guard that is judging this run, without paying for it a second time."""
+
     async def once(self, work: Callable[[], Awaitable[T]], request: Any, idempotent: bool) -> T:
         """Return the result of a tool's `work`, or raise its error, without running it a second time.
 
