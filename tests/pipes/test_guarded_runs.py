@@ -433,7 +433,7 @@ async def test_a_stop_does_not_wait_for_the_verdict_on_an_error(autojump_clock):
 
     handler = Everything()
     pipe = Pipe(Scripted("x"), reasoning=fail, guards=[moderate(check)])
-    with trio.move_on_after(1):
+    with pytest.raises(ValueError, match="withheld"), trio.move_on_after(1):
         await pipe.invoke("hi", handlers=[handler])
     assert trio.current_time() == 1
     assert "ValueError('[the message was withheld" in repr(handler.seen) and ADDRESS not in repr(handler.seen)
