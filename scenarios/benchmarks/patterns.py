@@ -1,6 +1,6 @@
 """Measures the ready patterns: the share of secrets that they hide whole, and their false matches.
 
-Run `python -m benchmarks.patterns` in `scenarios/`. The secrets are generated from a fixed seed. The keys have
+Run `python -m scenarios.benchmarks.patterns`. The secrets are generated from a fixed seed. The keys have
 the prefixes, alphabets and lengths in gitleaks' default rules, except for those in `OTHER_KEYS`. The cards and
 addresses cover what Presidio's recognizers accept, and more.
 """

@@ -62,6 +62,27 @@ def test_ready_patterns_hide_the_secret_and_nothing_around_it(pattern, frame, se
     assert "".join(releases(redact(pattern), frame % secret)) == frame % "[redacted]"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "git clone git@github.com:org/repo.git",
+        "ssh -T git@github.com.",
+        "url=git@code.example.org:repo.git",
+        "git+ssh://git@code.example.org:2222/team/repo",
+        r'"remotes:\ngit@gitlab.com:org/repo"',
+        "LANG=sd_IN@devanagari.UTF-8 or ks_in@devanagari.utf8",
+    ],
+)
+def test_a_repository_or_a_locale_is_no_address(text):
+    assert "".join(releases(redact(EMAIL), text)) == text
+
+
+@pytest.mark.parametrize("address", ["git@example.org", "birgit@github.com", "git@github.com.example.org"])
+@pytest.mark.parametrize("frame", ["%s", "%s:password", "%s: see a/b"])
+def test_an_address_that_resembles_a_repository_is_hidden(address, frame):
+    assert "".join(releases(redact(EMAIL), frame % address)) == frame % "[redacted]"
+
+
 def test_numbers_and_identifiers_are_not_taken_for_secrets():
     rng = random.Random(1)
     makers = [

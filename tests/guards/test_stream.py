@@ -67,6 +67,16 @@ class Lower:
         ("Ask kim@|exa|mple.org now", "Ask [redacted]|| now"),
         (f"Ask {ADDRESS}.|Then wait.", "Ask [redacted].|Then wait."),
         (f"Let me look|{KEY} is it", "Let me look|[redacted] is it"),
+        (f"Let me look|{ADDRESS} is it", "Let me look|[redacted] is it"),
+        (f"Checking...|{ADDRESS}|and so on", "Checking...|[redacted]|and so on"),
+        ("Let me check.|kim@exa|mple.org is it", "Let me check.|[redacted]| is it"),
+        (f"Key {KEY}|Done now.", "Key [redacted]|Done now."),
+        (f"Key {KEY}|Voilà.", "Key [redacted]|Voilà."),
+        ("Ask ki|m@example.org now", "Ask [redacted]| now"),
+        ("Ask john.|doe@example.org now", "Ask [redacted]| now"),
+        ("Ask help|@example.org now", "Ask [redacted]| now"),
+        (f"Key {KEY}|uvwxyz now", "Key [redacted]| now"),
+        (f"Key {KEY[:20]}|Done now", "Key [redacted]| now"),
         (f"Let me look|{KEY[:9]}|{KEY[9:]} is it", "Let me look|[redacted]| is it"),
         (f"It is {KEY[:25]}|{KEY[25:]} now", "It is [redacted]| now"),
         (f"Pay {CARD}|12345 is due", "Pay [redacted]|12345 is due"),
@@ -101,6 +111,7 @@ def test_a_secret_at_a_boundary_that_only_an_earlier_guard_makes_recognisable(ea
         (r"(?:^|\s)sk-\w+", f"look|{KEY} now", "look|[redacted] now"),
         (r"sk-\w+$", f"is {KEY}|, then", "is [redacted]|, then"),
         (r"pin:\s+\d+", "pin:|1234 now", "[redacted]| now"),
+        (r"Ann(?:\s+[A-Z][a-z]+)+", "Ann Mary|Lee is", "[redacted]| is"),
         (r"\s{2,}", "One.|Two.", "One.|Two."),
     ],
 )
@@ -122,6 +133,7 @@ def test_a_later_template_does_not_bring_back_what_was_hidden():
 def test_a_function_that_lets_one_reading_pass_still_hides_another():
     guard = redact(r"\w+", lambda match: "#" if match[0] == "secret" else match[0])
     assert through([guard], r"caf\u00e9 look|secret") == r"caf\u00e9 look|#"
+    assert through([redact(r"\w+", lambda match: match[0].replace("lookout", "#"))], "look|out") == "#|"
 
 
 @pytest.mark.parametrize("secret", [ADDRESS, KEY, CARD, "zoë@münchen.example"])

@@ -11,6 +11,7 @@ import attrs
 from .boundaries import Boundary, Replacement
 from .probe import Check, Probe
 from .readings import Readings
+from .words import is_first_word, is_last_word
 
 _LETTER_ESCAPE = re.compile(r"\\+[bfnrt]")
 
@@ -25,6 +26,8 @@ class Finding:
     restored: bool  # the match holds text that an earlier guard has replaced
     #: If it begins with the `n` of what may be the escape `\n`, how many levels of quotes make it one.
     escape_level: int = 0
+    #: What the guard gives for the match, once it has been asked.
+    replacement: str | None = None
 
 
 @attrs.define
@@ -80,6 +83,26 @@ def overlaps(findings: Iterable[Finding]) -> list[Overlap]:
         else:
             groups.append(Overlap(finding.start, finding.end, [finding]))
     return groups
+
+
+def without_touching_words(
+    finding: Finding, overlap: Overlap, source: str, marks: Mapping[int, str]
+) -> Finding | None:
+    """Return the match in `overlap` that is `finding` less a word in the turn before or after it, if any."""
+    inside = [at for at in marks if finding.start < at < finding.end and isinstance(marks[at], Boundary)]
+    if not inside or "\n" in finding.match[0]:  # A pattern that takes in the separator means to go past it.
+        return None
+    starts, ends = [finding.start], [finding.end]
+    if is_last_word(source[finding.start : inside[0]]):
+        starts.append(inside[0] + 1)
+    if is_first_word(source[inside[-1] + 1 : finding.end]):
+        ends.append(inside[-1])
+    shorter = [
+        one
+        for one in overlap.findings
+        if one.start in starts and one.end in ends and one.end - one.start < finding.end - finding.start
+    ]
+    return min(shorter, key=lambda one: one.end - one.start, default=None)
 
 
 def _trim_marks(finding: Finding, marks: Mapping[int, str]) -> bool:

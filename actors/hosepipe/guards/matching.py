@@ -10,7 +10,7 @@ import attrs
 from ..errors import ConfigurationError, GuardRejected
 from .boundaries import Boundary, Replacement, is_mark, join_pieces, pieces_of, plain
 from .escapes import find_escape_start
-from .findings import Finding, Overlap, find, overlaps
+from .findings import Finding, Overlap, find, overlaps, without_touching_words
 from .json_text import JsonPosition
 from .patterns import CheckedPattern
 from .probe import Check, Probe, probe_for
@@ -235,14 +235,21 @@ class Redactor:
                     waiting += overlaps(overlap.findings[1:])[::-1]
                     continue
             longest = max(overlap.findings, key=lambda one: (one.end - one.start, not one.restored))
-            if len(longest.match[0]) > self._rule.max_length:
-                raise self._too_long()
-            replacement = self._rule.replace(longest.match)
-            if replacement == longest.match[0]:  # A function has let this match pass, but not the others.
+            secret = self._marks and without_touching_words(longest, overlap, self._window, self._marks)
+            # A function may let a match pass, but not the others.
+            if (secret and self._is_hidden(secret)) or not self._is_hidden(longest):
                 waiting += overlaps(one for one in overlap.findings if one is not longest)[::-1]
             else:
                 released += self._advance(overlap.start)
-                released += self._replace(overlap, None if longest.restored else replacement or "")
+                released += self._replace(overlap, None if longest.restored else longest.replacement)
+
+    def _is_hidden(self, finding: Finding) -> bool:
+        """Work out a finding's replacement, once, and return whether it differs from the match."""
+        if finding.replacement is None:
+            if len(finding.match[0]) > self._rule.max_length:
+                raise self._too_long()
+            finding.replacement = self._rule.replace(finding.match) or ""
+        return finding.replacement != finding.match[0]
 
     def _replace(self, overlap: Overlap, replacement: str | None) -> list[str]:
         """Move past an overlap, and return its replacement, followed by the boundaries that were in it."""
@@ -274,7 +281,7 @@ class Redactor:
         self._start = end
         for piece in pieces:
             self._quotes.advance(piece)
-            if isinstance(piece, Boundary) and not piece.strip():
+            if isinstance(piece, Boundary) and not piece.strip("\n"):
                 self._json = JsonPosition()  # JSON may follow a turn of prose.
             elif self._json.may_be_json:
                 self._json.advance(piece)

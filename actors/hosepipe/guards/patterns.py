@@ -22,13 +22,18 @@ _LETTERS = (
 _UNSPACED = r"\u0e01-\u0e4e\u3041-\u30ff\u4e00-\u9fff\uac00-\ud7a3"  # Thai, Japanese, Chinese and Korean
 _NAME = rf"[{_LETTERS}0-9_.+'-]{{0,127}}+"
 _DOMAIN = rf"[{_LETTERS}0-9][{_LETTERS}0-9.-]{{0,160}}\."
+# `git` is the account of everyone who uses a repository over SSH.
+_AFTER_GIT = rf"(?<=git@)(?:(?<![{_LETTERS}0-9_.+-]git@)|(?<=\\[nt]git@)|(?<=%[0-9A-F]{{2}}git@))"
+_GIT_HOST = r"(?:git(?:hub|lab)\.com|bitbucket\.org)(?!\.?[\w-])"
+_REPOSITORY = r"[a-z0-9.-]{1,100}+[:/][\w.~-]{0,100}?(?:/|\.git)"
 
 EMAIL = (
     rf"(?:[{_LETTERS}0-9_](?!(?<=[bfru])'){_NAME}"  # b'...' is a string's prefix
     rf"(?:(?:&|%(?![0-9A-Fa-f]{{2}})){_NAME})?"  # %20 is a space
     # A mailing list puts a domain after `=`. Elsewhere that sign comes before an address, as in `to=kim@`.
     rf"(?:={_NAME}(?<=\.com|\.org|\.net|\.edu|\.gov))?|[{_UNSPACED}]{{1,8}}+)"
-    r"[@\uff20](?!\dx\.(?:png|jpe?g|webp))"  # icon@2x.png is a file
+    r"[@\uff20](?!\dx\.(?:png|jpe?g|webp)|[a-z]{1,16}\.(?i:utf)-?8)"  # icon@2x.png, and a locale
+    rf"(?!{_AFTER_GIT}(?:{_GIT_HOST}|{_REPOSITORY}))"
     # A capitalised ending is the last choice, since it is more often the first word of the next sentence.
     rf"(?:{_DOMAIN}(?:xn--[a-z0-9-]{{2,20}}|[a-z]{{2,24}}|Com|Org|Net|(?![A-Z][a-z])[{_LETTERS}]{{2,24}})"
     rf"|{_DOMAIN}[{_LETTERS}]{{2,24}}"
