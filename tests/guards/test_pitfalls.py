@@ -1,8 +1,10 @@
 """Cases in which a guard could easily leak a secret or damage other data, each through a whole pipe."""
 
+import html
 import json
 from collections import deque
 from dataclasses import dataclass
+from urllib.parse import quote, quote_plus
 
 import pytest
 
@@ -13,6 +15,7 @@ from hosepipe import (
     GuardRejected,
     LimitExceeded,
     Pipe,
+    Pipeline,
     ProviderError,
     ToolCall,
     node,
@@ -145,6 +148,34 @@ async def test_only_the_end_of_an_inner_turn_joins_paragraphs():
     inner = two_turns(f"Use {KEY}\n\nThen ask kim@exa", "mple.org now.")
     pipe = Pipe(Scripted("Hi"), transformation=inner, guards=[redact(API_KEY), redact(EMAIL)])
     assert await pipe.invoke("Hi") == "Use [redacted]\n\nThen ask [redacted]\n\n now."
+
+
+@pytest.mark.parametrize(
+    "rewrite",
+    [
+        str.upper,
+        quote,
+        quote_plus,
+        lambda text: " ".join(text.split()),
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: html.escape(text).replace("\n", "<br />"),
+        lambda text: json.dumps(text.replace("\n\n", "</p>\n<p>")),
+    ],
+)
+@pytest.mark.parametrize("place", [2, 6, 10, 13])
+@pytest.mark.parametrize("size", [1, 100])
+async def test_a_secret_across_inner_turns_is_hidden_after_a_node_has_rewritten_it(rewrite, place, size):
+    def in_chunks(text):
+        text = rewrite(text)
+        yield from (text[at : at + size] for at in range(0, len(text), size))
+
+    address = "zoëqq@xxwwv.qvz"
+    inner = Pipeline(two_turns(f"So, ask {address[:place]}", f"{address[place:]}, 1"), in_chunks)
+    pipe = Pipe(Scripted("Hi"), transformation=inner, guards=[redact(EMAIL, "HIDDEN")])
+    async with pipe.stream("Hi") as reader:
+        shown = await reader.concat()
+    assert shown.endswith(rewrite("HIDDEN\n\n, 1").lstrip('"'))
+    assert "zo" not in shown.lower()
 
 
 async def test_a_child_with_its_parents_guards_does_not_show_its_prompt():

@@ -29,8 +29,7 @@ async def guard_text(specs: Sequence[GuardSpec], text: str) -> str:
     Raises:
         GuardRejected: A guard stopped the text.
     """
-    if "\n\n" not in text and "\\n" not in text:
-        specs = [spec for spec in specs if not isinstance(spec, TurnEnds)]
+    specs = [spec for spec in specs if not isinstance(spec, TurnEnds) or spec.may_be_in(text)]
     if not text or all(isinstance(spec, Redactor) and spec.surely_passes(text) for spec in specs):
         return text
     stream = GuardStream(specs)

@@ -2,71 +2,101 @@
 
 from __future__ import annotations
 
-import json
 import re
+from collections.abc import Iterator
 
 from .boundaries import Boundary, join_pieces
+from .escapes import find_escape_start, unescape
+from .readings import Readings
 
 _REMEMBERED = 12  # characters at the end of each turn
-_LONGEST_BREAK = 34
-_MAY_BE_ESCAPED = re.compile(r"""[^ -~]|[\\"']""")
-_BREAK = re.compile(r"\n\n|(\\{1,16}n)\1")
-_START_OF_BREAK = re.compile(r"(?:\n|\\{1,16}(?:n\\{0,16})?)\Z")
+_LONGEST_SPELLING = 256  # of those characters, with escapes
+#: What a node may have made of a paragraph break, once its escapes are decoded.
+_GAP = r"\s|</?(?:p|br) ?/?>"
+_BREAK = re.compile(rf"(?:{_GAP}){{1,8}}")
+_UNFINISHED_BREAK = re.compile(rf"(?:{_GAP}){{0,7}}(?:</?[bpr]{{0,2}} ?/?)?\Z")
+_UNUSUAL_SPACE = re.compile(r"[^\S ]| {2}")
 
 
 class TurnEnds:
     """Remembers what the turns in one call ended with, before the paragraph break that followed each.
 
     A pipe gives its children and its parent plain text, in which that break may cut a secret in two. Put this
-    first in a list of guards, and the others read the break as a `Boundary`.
+    first in a list of guards, and the others read the break as a `Boundary`. That still works after a node has
+    escaped the text, changed its case, or written the break as other whitespace or as HTML.
     """
 
     def __init__(self) -> None:
         self._ends: set[str] = set()
+        self._lengths: set[int] = set()
+        self._last_characters = ""
+        #: Skips quickly to where a break may begin.
+        self._candidates = re.compile("(?!)")
 
     def __bool__(self) -> bool:
         return bool(self._ends)
 
     def __call__(self) -> BreakMarker:
         """Return a guard for one text."""
-        return BreakMarker(self._ends)
+        return BreakMarker(self)
 
     def add(self, turn: str) -> None:
         """Remember the text of a turn that a paragraph break follows."""
-        end = turn[-_REMEMBERED:]
-        # The text may come back escaped, so this keeps what is the same in every spelling, if anything is.
-        if unchanging := _MAY_BE_ESCAPED.split(end)[-1]:
-            self._ends.add(unchanging)
-        else:
-            self._ends |= {end[-1], json.dumps(end[-1])[-5:-1].lstrip('"'), repr(end[-1].encode())[-4:-1]}
+        end = unescape(turn[-_LONGEST_SPELLING:]).rstrip()[-_REMEMBERED:]
+        if not (folded := _folded(_UNUSUAL_SPACE.split(end)[-1])):
+            return
+        self._ends.add(folded)
+        self._lengths.add(len(folded))
+        if end[-1] not in self._last_characters:
+            self._last_characters += end[-1]
+            self._candidates = re.compile(rf"[\s<](?<=(?i:[{re.escape(self._last_characters)}])[\s<])")
+
+    def find(self, decoded: str, start: int) -> Iterator[int]:
+        """Yield each place, in a text with no escapes, where a turn ends and a break may begin."""
+        for candidate in self._candidates.finditer(decoded, start):
+            place = candidate.start()
+            before = _folded(decoded[max(place - _REMEMBERED, 0) : place])
+            if any(before[-length:] in self._ends for length in self._lengths):
+                yield place
+
+    def may_be_in(self, text: str) -> bool:
+        """Return whether a complete text may have a break after the end of a turn."""
+        return any(self.find(unescape(text) if find_escape_start(text) else text, 0))
 
 
 class BreakMarker:
-    """Makes a `Boundary` of each paragraph break, plain or escaped, that follows one of `ends`."""
+    """Makes a `Boundary` of each break that follows one of `ends`."""
 
-    def __init__(self, ends: set[str]) -> None:
+    def __init__(self, ends: TurnEnds) -> None:
         self._ends = ends
         self._before = self._held = ""
 
-    def feed(self, text: str) -> str:
-        """Take a chunk, and return it less any unfinished break."""
+    def feed(self, text: str, ended: bool = False) -> str:
+        """Take a chunk, and return it less any unfinished break or escape."""
         done, text = len(self._before), self._before + self._held + text
+        if not self._ends:
+            self._before = text[-_LONGEST_SPELLING:]
+            return text[done:]
+        readings = Readings(text, {}, ended)
+        decoded = readings.decoded[0]
         pieces: list[str] = []
-        end = len(text)
-        if self._ends:
-            for match in _BREAK.finditer(text, done):
-                if self._follows_turn(text, match.start()):
-                    pieces += text[done : match.start()], Boundary(match[0])
-                    done = match.end()
-            unfinished = _START_OF_BREAK.search(text, max(done, end - _LONGEST_BREAK))
-            if unfinished and self._follows_turn(text, unfinished.start()):
-                end = unfinished.start()
-        self._before, self._held = text[max(end - _REMEMBERED, 0) : end], text[end:]
+        end = decoded.limit
+        for place in self._ends.find(decoded.text, decoded.index(done)):
+            start = decoded.offset(place)
+            if not ended and _UNFINISHED_BREAK.match(decoded.text, place):
+                end = start
+                break
+            if start >= done and (found := _BREAK.match(decoded.text, place)):
+                pieces += text[done:start], Boundary(text[start : (done := decoded.offset(found.end()))])
+        end = max(end, done)
+        self._before, self._held = text[readings.context_start(end, _REMEMBERED) : end], text[end:]
         return join_pieces([*pieces, text[done:end]])
 
     def finish(self) -> str:
         """Return the rest of the text."""
-        return self._held
+        return self.feed("", ended=True)
 
-    def _follows_turn(self, text: str, place: int) -> bool:
-        return any(text[start:place] in self._ends for start in range(max(place - _REMEMBERED, 0), place))
+
+def _folded(text: str) -> str:
+    """Return `text` in one spelling, whatever its case, and whether or not it has `+` for spaces."""
+    return text.casefold().replace("+", " ")
