@@ -260,3 +260,52 @@ async def test_a_callback_adds_no_limit_to_a_run():
     options = {"callbacks": [heard.append], "limits": Limits(chunk_bytes=100)}
     assert await node(invoke=lambda _: value).invoke("hi", **options) == value
     assert len(heard) == 1
+
+
+class Drops(Handler):
+    """Keeps each run's `info`, and what it had dropped when it finished."""
+
+    def __init__(self):
+        self.infos, self.at_finish = {}, {}
+
+    def on_finish(self, info):
+        self.infos[info.name], self.at_finish[info.name] = info, info.metrics.chunks_dropped
+
+
+async def test_a_drop_counts_for_the_run_that_wrote_the_chunk(autojump_clock):
+    async def slow(chunk):
+        await trio.sleep(1)
+        heard.append(chunk)
+
+    heard, drops = [], Drops()
+    inner = Pipe(Scripted(MANY), "inner").streaming_callbacks(slow, overflow="drop_newest", capacity=2)
+    app = Pipeline(node(inner.run, name="calling"), node(lambda result: result.metrics, name="last"))
+    metrics = await app.invoke("hi", handlers=[drops])
+    counts = {name: info.metrics.chunks_dropped for name, info in drops.infos.items()}
+    lost = len(MANY) - len(heard)
+    assert counts == {"inner": lost, "calling": lost, "last": 0, "pipeline": lost}
+    assert metrics.chunks_dropped == lost > 0
+
+
+@pytest.mark.parametrize("as_handler", [False, True])
+@pytest.mark.parametrize("reads", [1, 4, 9])
+async def test_coalesced_chunks_that_are_lost_count_one_by_one(autojump_clock, as_handler, reads):
+    heard = []
+
+    async def sticks(chunk):
+        heard.append(chunk)
+        await (trio.sleep(10) if len(heard) < reads else trio.sleep_forever())
+
+    class Sticks(Handler):
+        overflow, capacity, patience = "coalesce", 4, 15
+
+        async def on_end_stream(self, info, reader):
+            async for chunk in reader:
+                await sticks(chunk)
+
+    pipe = Pipe(Scripted(MANY, delay=1))
+    if not as_handler:
+        pipe.streaming_callbacks(sticks, overflow="coalesce", capacity=4, on_error=lambda *_: None)
+    async with pipe.stream("hi", handlers=[Sticks()] * as_handler) as reader:
+        await reader.concat()
+    assert reader.snapshot().metrics.chunks_dropped == len(MANY) - len("".join(heard).split()) > 200

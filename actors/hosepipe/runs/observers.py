@@ -62,10 +62,10 @@ class Observer(Supervisor, ABC):
     def detach_after_end(self) -> None:
         """Apply the policy `detach` to an observer that is still behind long after the run's end."""
 
-    def on_item_after_detach(self, channel: Channel[Any]) -> None:
-        channel.count_dropped(1)
+    def on_item_after_detach(self, channel: Channel[Any], item: Any) -> None:
+        channel.count_dropped(item)
 
-    def on_drop(self, count: int) -> None:
+    def on_drop(self, item: Any, count: int) -> None:
         self.counters.add_dropped(count)
 
     async def drain(self) -> None:
@@ -109,7 +109,7 @@ class Observers:
             was_cut_off = observer.cancelled
         finally:
             if was_cut_off:
-                observer.channel.count_dropped(observer.channel.statistics().buffered)
+                observer.channel.drop_waiting()
             self._reading.pop(observer, None)
             observer.channel.close()
             observer.done.set()

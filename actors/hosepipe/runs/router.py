@@ -247,6 +247,9 @@ class TextPublisher(Fanout[str]):
         self._version, self._is_muted = -1, is_muted
         self._event_channels = () if is_muted else self._run.subscribers.event_channels
 
+    def add_dropped(self, count: int) -> None:
+        self._run.counters.add_dropped(count)
+
     def set_current_run(self) -> None:
         current.set((self._run, None))
 

@@ -34,6 +34,9 @@ class ChunkPublisher(ChunkSource, Protocol):
     def listeners_by_worker(self) -> Mapping[CallbackWorker, Sequence[Listener]]:
         """Return the callbacks that may hear this source now, by worker."""
 
+    def add_dropped(self, count: int) -> None:
+        """Count lost chunks for the source's run."""
+
     def set_current_run(self) -> None:
         """Make the source's run the `current_run()` of the calling task."""
 
@@ -117,7 +120,7 @@ class CallbackWorker(Observer):
                 listeners = [listener for listener in wanted if listener.key not in self._detached]
                 is_missed_by_some = len(listeners) < len(wanted)
             if is_missed_by_some:
-                self.channel.count_dropped(1)
+                self.channel.count_dropped(chunk, self.channel.read_count)
             self._chunk, self._not_yet_called = chunk, iter(listeners)
 
     async def _await_and_deliver(self, listener: Listener, pending: Awaitable[Any]) -> None:
@@ -157,6 +160,10 @@ class CallbackWorker(Observer):
         self._not_yet_called = iter([one for one in self._not_yet_called if one.key not in self._detached])
         self._awaited, self._scope = None, trio.CancelScope()
         self.channel.note_progress()
+
+    def on_drop(self, item: Chunk, count: int) -> None:
+        if type(item) is not _FlushMarker:
+            cast(ChunkPublisher, item._source).add_dropped(count)
 
     def stall_deadline(self, channel: Channel[Any]) -> float:
         return self.channel.progress_at + self.channel.patience * _IN_ORDER_SHARE

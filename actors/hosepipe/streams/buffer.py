@@ -93,7 +93,7 @@ class Buffer(Source[T]):
             self._call_on_first()
         if self.ended:
             self.unread_bytes += size if self.closed else 0
-            return self._put_after_end()
+            return self._put_after_end(item)
         self.unread_bytes = total = self.unread_bytes + size
         if total > self.peak_bytes:
             self.peak_bytes = total
@@ -220,7 +220,7 @@ class Buffer(Source[T]):
         if on_first:
             on_first()
 
-    def _put_after_end(self) -> bool:
+    def _put_after_end(self, item: T) -> bool:
         """Handle an item that came after the end. The writer pauses once, to notice if it was cancelled."""
         told, self._paused_after_end = self._paused_after_end, True
         return not told

@@ -38,11 +38,11 @@ class Supervisor:
         """Act on a reader that fell too far behind under the policy `detach` or `coalesce`."""
         channel.detach(error)
 
-    def on_item_after_detach(self, channel: Channel[Any]) -> None:
+    def on_item_after_detach(self, channel: Channel[Any], item: Any) -> None:
         """Learn of an item that the reader will not get, since it has been detached."""
 
-    def on_drop(self, count: int) -> None:
-        """Learn that the reader has lost `count` items."""
+    def on_drop(self, item: Any, count: int) -> None:
+        """Learn that the reader has lost `item`, which was joined from `count` of the items that were put."""
 
 
 _DEFAULT_SUPERVISOR = Supervisor()
@@ -62,7 +62,7 @@ class Channel(Buffer[T]):
 
     __slots__ = (  # noqa: RUF023
         "overflow", "patience", "supervisor", "dropped", "coalesced", "detached", "progress_at",
-        "_progress_count", "_nominal_capacity",
+        "_progress_count", "_nominal_capacity", "_joined_counts",
     )  # fmt: skip
 
     def __init__(
@@ -86,11 +86,21 @@ class Channel(Buffer[T]):
         self.detached = False
         #: When the reader last made progress, or when it began to be waited for.
         self.progress_at = -inf
+        #: How many items each coalesced one holds, by what `read_count` will be once it has been read.
+        self._joined_counts: dict[int, int] | None = None
 
-    def count_dropped(self, count: int) -> None:
-        """Record that the reader has lost `count` items."""
+    def count_dropped(self, item: Any, position: int = 0) -> None:
+        """Record that the reader has lost `item`. With its `position`, a coalesced one counts as all it holds."""
+        count = self._joined_counts.get(position, 1) if self._joined_counts else 1
         self.dropped += count
-        self.supervisor.on_drop(count)
+        self.supervisor.on_drop(item.value() if type(item) is Joined else item, count)
+
+    def drop_waiting(self) -> None:
+        """Drop and count the items that a reader which has been stopped will never take."""
+        if not self.closed:
+            waiting = self._take_all()
+            for position, (item, _) in enumerate(waiting, self.next_position()):
+                self.count_dropped(item, position)
 
     def note_progress(self) -> None:
         """Record that the reader is not stuck, which restarts its patience."""
@@ -141,7 +151,8 @@ class Channel(Buffer[T]):
             kept = waiting.pop(-1 if self.overflow == "drop_oldest" else 0)
             self._excess.append(kept)
             self.unread_bytes = kept[1]
-            self.count_dropped(len(waiting))
+            for item, _ in waiting:
+                self.count_dropped(item)
         self._refill()
 
     def peek(self) -> list[T]:
@@ -189,9 +200,8 @@ class Channel(Buffer[T]):
                 self._drop_newest()
         elif self.overflow == "drop_oldest":
             while self._excess and self._receiver.statistics().current_buffer_used:
-                self._receiver.receive_nowait()
+                self.count_dropped(self._receiver.receive_nowait())
                 self.unread_bytes -= self._sizes.popleft()
-                self.count_dropped(1)
                 self._refill()
         elif self._is_overflowing():
             how = f"fell behind by more than its queue holds, under the policy {self.overflow!r}"
@@ -200,31 +210,38 @@ class Channel(Buffer[T]):
             self._coalesce()
 
     def _drop_newest(self) -> None:
-        self.unread_bytes -= self._excess.pop()[1]
-        self.count_dropped(1)
+        item, size = self._excess.pop()
+        self.unread_bytes -= size
+        self.count_dropped(item, self.next_position())
 
     def _coalesce(self) -> None:
         """Join each new item in `_excess` to the latest one from the same source, where that can be done."""
         excess, new = self._excess, []
+        counts = self._joined_counts = self._joined_counts or {}
+        first = self.next_position() - len(excess)
         while excess and type(excess[-1][0]) is not Joined:
-            new.append(excess.pop())
-        for item, size in reversed(new):
+            new.append((*excess.pop(), counts.pop(first + len(excess), 1)))
+        while counts and (oldest := next(iter(counts))) < self.read_count:
+            del counts[oldest]
+        for item, size, count in reversed(new):
             at = len(excess) - 1
             while at >= 0 and excess[at][0].is_from_another_source(item):
                 at -= 1
             if at >= 0 and excess[at][0].accepts(item):
                 excess[at][0].add(item)
                 excess[at] = (excess[at][0], excess[at][1] + size)
+                counts[first + at] += count
                 self.coalesced += 1
             else:
                 charge = _UNJOINED_BYTES if excess else 0
+                counts[first + len(excess)] = count
                 excess.append((Joined(item), size + charge))
                 self.unread_bytes += charge
 
-    def _put_after_end(self) -> bool:
+    def _put_after_end(self, item: T) -> bool:
         if self.detached:
-            self.supervisor.on_item_after_detach(self)
-        return super()._put_after_end()
+            self.supervisor.on_item_after_detach(self, item)
+        return super()._put_after_end(item)
 
     def _become_full(self) -> None:
         super()._become_full()
