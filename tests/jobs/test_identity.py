@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from hosepipe import EMAIL, Diverged, Pipe, Pipeline, ToolCall, ask, node, redact, step, tool
+from hosepipe import EMAIL, Diverged, Pipe, Pipeline, ToolCall, ask, current_run, node, redact, step, tool
 from hosepipe.jobs import MemoryStore
 from hosepipe.testing import Scripted
 from tests.jobs.support import answer_all, model, paused
@@ -81,14 +81,57 @@ async def test_steps_keep_their_results_in_another_order(quick_job, make):
     assert await replay(quick_job, steps(make, "abc"), steps(make, "cab")) == "cab"
 
 
-@pytest.mark.parametrize("make", EXACT)
+class Bag:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+    async def get(self):
+        return "got"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *EXACT,
+        *BY_TRAITS,
+        lambda name: Bag(_account_id=ord(name)).get,
+        lambda name: Bag(**dict.fromkeys(map(str, range(99)), 0), userID=name).get,
+        lambda name: Bag(customer=Bag(id=name)).get,
+    ],
+)
 async def test_a_step_with_other_data_diverges(make):
     with pytest.raises(Diverged):
         await replay(MemoryStore().job("a", patience=1), steps(make, "a"), steps(make, "b"))
 
 
-@pytest.mark.parametrize("make", BY_TRAITS)
-async def test_a_record_that_went_to_the_wrong_step_stops_the_job(quick_job, make):
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda name: Bag(id=7, name=name, balance=ord(name)).get,
+        lambda name: Bag(session_id=name, access_key_id=name, status=name).get,
+        lambda name: over(current_run(), lambda run: "got"),
+    ],
+)
+async def test_the_same_object_may_have_changed(quick_job, make):
+    assert await replay(quick_job, steps(make, "a"), steps(make, "b")) == "got"
+
+
+async def test_a_key_says_which_object_a_step_acts_on(quick_job):
+    def keyed(name, key):
+        async def work(_):
+            return await step(Plain(name).get, step_key=key), await ask("Go on?")
+
+        return node(work)
+
+    with pytest.raises(Diverged, match="step_key"):
+        await replay(quick_job, keyed("a", 1), keyed("a", 2))
+    assert await keyed("renamed", 1).invoke("", job=quick_job) == ("a", True)
+
+
+async def test_a_record_that_went_to_the_wrong_step_stops_the_job(quick_job):
+    def make(colour):
+        return Bag(colour=colour).get
+
     with pytest.raises(Diverged, match="an earlier step was given"):
         await replay(quick_job, steps(make, "a"), steps(make, "ba"))
 

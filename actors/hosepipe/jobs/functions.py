@@ -58,9 +58,9 @@ class _Step(RunnableBase):
     kind = "step"
     modes = frozenset({"invoke"})
 
-    def __init__(self, function: Callable[..., Any], call: partial[Any], idempotent: bool) -> None:
+    def __init__(self, function: Callable[..., Any], call: partial[Any], idempotent: bool, key: Any) -> None:
         super().__init__(function_name(function) or "step")
-        self.function, self.idempotent, self._call = function, idempotent, call
+        self.function, self.idempotent, self.key, self._call = function, idempotent, key, call
 
     @property
     def callee(self) -> Callable[..., Any]:
@@ -88,12 +88,21 @@ class _Step(RunnableBase):
 
 @overload
 async def step(
-    function: Callable[..., Awaitable[T]], /, *args: Any, idempotent: bool = ..., **kwargs: Any
+    function: Callable[..., Awaitable[T]],
+    /,
+    *args: Any,
+    idempotent: bool = ...,
+    step_key: Any = ...,
+    **kwargs: Any,
 ) -> T: ...
 @overload
-async def step(function: Callable[..., T], /, *args: Any, idempotent: bool = ..., **kwargs: Any) -> T: ...
+async def step(
+    function: Callable[..., T], /, *args: Any, idempotent: bool = ..., step_key: Any = ..., **kwargs: Any
+) -> T: ...
 @on_trio
-async def step(function: Any, /, *args: Any, idempotent: bool = False, **kwargs: Any) -> Any:
+async def step(
+    function: Any, /, *args: Any, idempotent: bool = False, step_key: Any = None, **kwargs: Any
+) -> Any:
     """Call `function(*args, **kwargs)` as a recorded side effect, from a node or a tool.
 
     In a job, a step that has ended is never run again: it gives its recorded result, or raises its recorded
@@ -102,6 +111,7 @@ async def step(function: Any, /, *args: Any, idempotent: bool = False, **kwargs:
     Args:
         function: What to call, or a tool. Annotate its result if that is of a class of your own.
         idempotent: Whether to run it again if it was interrupted, in place of asking a person.
+        step_key: A plain value that says which objects it acts on. A replay compares this in place of their data.
 
     Raises:
         ConfigurationError: `function` is not a function that returns its result.
@@ -114,7 +124,7 @@ async def step(function: Any, /, *args: Any, idempotent: bool = False, **kwargs:
         tool: Any = function
         function, idempotent = tool.function, idempotent or tool.idempotent
     call = partial(function, *args, **kwargs)
-    runnable = _Step(function, call, idempotent)
+    runnable = _Step(function, call, idempotent, step_key)
     arguments = {str(position): one for position, one in enumerate(call.args)} | call.keywords
     if (run := enclosing_run()) is None:
         return await runnable.perform(None, "invoke", arguments, None)  # type: ignore[arg-type]

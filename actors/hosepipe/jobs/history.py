@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
 from ..errors import StorageError
+from .identity import NO_LIKENESS, Likeness
 from .records import check_record
 from .sharing import SharedSequences
 from .values import Json, reporting_damage
@@ -28,7 +29,7 @@ class Entry:
 
     Attributes:
         input: The fingerprint of the input that the work began with, if it was a value.
-        traits: For a step, digests of the data in the objects that it used.
+        likeness: For a step, digests of the data in the objects that it used.
         end: The record that lets the work be replayed.
         attempts: How often an effect has begun here.
         in_doubt: Whether the latest of those attempts may have been cut short.
@@ -40,7 +41,7 @@ class Entry:
     """
 
     input: str | None = None
-    traits: frozenset[str] = frozenset()
+    likeness = NO_LIKENESS
     end: Json = None
     attempts = 0
     in_doubt = is_binding = is_finished = is_stopped = False
@@ -129,7 +130,9 @@ class History:
                 self.input_has_ended = record.get("ended", False)
             case "start":
                 entry.input = record["input"]
-                entry.traits = frozenset(expand(record.get("traits", "")).split(",")) - {""}
+                entry.likeness = Likeness.from_fields(
+                    *expand([record.get("names", ""), record.get("traits", "")])
+                )
             case "forget":
                 entry.forget()
             case "effect":

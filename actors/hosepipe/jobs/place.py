@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from itertools import islice
 
 from .history import Entry
+from .identity import NO_LIKENESS, Likeness
 from .supervisor import Supervisor
 from .values import Json
 
@@ -29,7 +30,7 @@ class Place:
         #: Whether this call has added a record here or below.
         self.is_written = False
         #: For a step, digests of the data in the objects that it uses.
-        self.traits: frozenset[str] = frozenset()
+        self.likeness = NO_LIKENESS
         #: Whether it fits a record better than the earlier step that was given that record.
         self.was_mistaken = False
         #: By name and input, the traits of records that were given to steps with other traits, and how many agreed.
@@ -52,8 +53,7 @@ class Place:
         if self._parent is not None:
             self._parent._add_starts(is_needed=True)
         if is_needed and self.digest not in (None, self.entry.input):
-            traits = {"traits": ",".join(sorted(self.traits))} if self.traits else {}
-            self._job.writer.add("start", self.entry.address, input=self.digest, **traits)
+            self._job.writer.add("start", self.entry.address, input=self.digest, **self.likeness.as_fields())
 
     def fixed(self, edge: str, name: str, position: str, digest: str | None = None) -> Place:
         """Return the place of work whose `position` the engine decides. Repeats of one are numbered."""
@@ -64,27 +64,28 @@ class Place:
         entry = self.entry.children.get(part) or Entry((*self.entry.address, part))
         return Place(self._job, self, entry, digest)
 
-    def claim(self, edge: str, name: str, digest: str | None, traits: frozenset[str] = frozenset()) -> Place:
+    def claim(self, edge: str, name: str, digest: str | None, likeness: Likeness = NO_LIKENESS) -> Place:
         """Return the place of a call, a step or a question in the user's code.
 
         The user's tasks may come to them in any order, so this is the first unused place with the same input.
-        Among several, it is the first that shares the most `traits`.
+        Among several, it is the first that shares the most traits. It is never that of other objects.
         """
         prefix = f"{edge}:{name}"
-        if same_input := self._recorded(prefix).get(digest):
-            entry = _best_fit(same_input, traits)
+        same_input = self._recorded(prefix).get(digest)
+        if same_input and (entry := _best_fit(same_input, likeness)):
             same_input.remove(entry)
         else:
             self._uses[prefix] = number = self._uses.get(prefix, 0) + 1
             entry = Entry((*self.entry.address, f"{prefix}#{number}"))
-        place, shared = Place(self._job, self, entry, digest), len(traits & entry.traits)
-        place.traits = traits
+        traits, recorded = likeness.traits, entry.likeness.traits
+        place, shared = Place(self._job, self, entry, digest), len(traits & recorded)
+        place.likeness = likeness
         guesses = self._guesses.get((prefix, digest), {})
         place.was_mistaken = any(
             len(traits & theirs) > max(agreed, shared) for theirs, agreed in guesses.items()
         )
-        if shared < len(entry.traits):
-            self._guesses.setdefault((prefix, digest), {}).setdefault(entry.traits, shared)
+        if shared < len(recorded):
+            self._guesses.setdefault((prefix, digest), {}).setdefault(recorded, shared)
         return place
 
     def rivals(self) -> list[Entry]:
@@ -111,7 +112,8 @@ class Place:
         return self._unclaimed[prefix]
 
 
-def _best_fit(entries: deque[Entry], traits: frozenset[str]) -> Entry:
-    if not traits or entries[0].traits == traits:
+def _best_fit(entries: deque[Entry], likeness: Likeness) -> Entry | None:
+    if likeness in (NO_LIKENESS, entries[0].likeness):
         return entries[0]
-    return max(islice(entries, _MAX_CANDIDATES), key=lambda entry: len(traits & entry.traits))
+    candidates = (one for one in islice(entries, _MAX_CANDIDATES) if not one.likeness.contradicts(likeness))
+    return max(candidates, key=lambda one: len(likeness.traits & one.likeness.traits), default=None)

@@ -20,7 +20,7 @@ _REQUIRED = {
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("id", "kind", "runnable", "schema", "problem"), _TEXT),
     **dict.fromkeys(("items", "path", "read", "updates", "provider", "deltas", "failed_usage"), _LIST),
-    **dict.fromkeys(("traits", "guards"), _TEXT),
+    **dict.fromkeys(("names", "traits", "guards", "request"), _TEXT),
     **dict.fromkeys(("keep", "output", "from"), int),
 }
 

@@ -38,7 +38,7 @@ from .exceptions import decode_error, encode_error
 from .fan_in import RecordedOrder
 from .guarding import guards_in
 from .history import Address, label
-from .identity import StepIdentities
+from .identity import NO_LIKENESS, Likeness, StepIdentities
 from .inputs import WatchedInput
 from .model_turns import origins_of, record_guard_turn, record_turn, replay_guard_turn, replay_turn
 from .place import Place
@@ -96,15 +96,15 @@ class RunJournal:
         mode, source, out, echo = arguments
         job, self._runnable, self._run = self.job, runnable, run
         is_graph, self._gives_stream = run.kind == "graph", mode in STREAMS_OUT
-        digest, traits = None, list[str]()
+        digest, likeness = None, NO_LIKENESS
         if self._parent is not None and (callee := getattr(runnable, "callee", None)) is not None:
-            digest, traits = self._parent._steps.of(callee, source)
+            digest, likeness = self._parent._steps.of(callee, source, getattr(runnable, "key", None))
         elif self._parent is not None and not (is_graph and run.edge != "call"):
             if mode not in STREAMS_IN:
                 digest = fingerprint(source)
             elif type(source) is SingleValue:
                 digest = fingerprint(source.value)
-        self._open(digest, frozenset(traits))
+        self._open(digest, likeness)
         try:
             if mode in STREAMS_IN and not is_graph:
                 source = self._input = WatchedInput(source, self._activity, runnable.record)
@@ -127,12 +127,12 @@ class RunJournal:
             self._activity.end()
             self._lookalikes.pop(self, None)
 
-    def _open(self, digest: str | None, traits: frozenset[str]) -> None:
+    def _open(self, digest: str | None, likeness: Likeness) -> None:
         job, run, parent = self.job, self._run, self._parent
         if parent is None:
             self.place = Place(job, None, job.history.root, None)
         elif run.edge == "call":
-            self.place = parent.place.claim("call", run.name, digest, traits)
+            self.place = parent.place.claim("call", run.name, digest, likeness)
         else:
             position = ".".join([str(run.facts[fact]) for fact in _POSITION_FACTS if fact in run.facts])
             self.place = parent.place.fixed(run.edge, run.name, position, digest)

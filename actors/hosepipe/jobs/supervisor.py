@@ -254,9 +254,10 @@ class Supervisor:
 
 def not_reached(entries: Iterable[Entry]) -> Diverged:
     """Return the error for recorded work that the code no longer does."""
-    entry = min(entries, key=lambda entry: entry.address)
+    entry = min(entries, key=lambda entry: (not entry.likeness.names, entry.address))
+    hint = " and objects; if one was only renamed, give the step a step_key" if entry.likeness.names else ""
     return Diverged(
-        f"the journal has {label(entry.address)!r}, but the code no longer comes to it with the same arguments"
+        f"the journal has {label(entry.address)!r}, but the code no longer comes to it with the same arguments{hint}"
     )
 
 
