@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from typing import Any, TypeVar
 
 import trio
@@ -46,19 +46,21 @@ class Activity:
 
     Attributes:
         has_own_work: False for a graph, which only passes data between its nodes.
+        is_node: Whether it runs a function of the user's as a node.
         is_effect: Whether it is a tool or a step that has begun, and so must not be cut short.
         address: Where an effect that has begun is recorded.
         timeout: The cancel scope of a tool that has begun.
+        scope: Covers the run. It is cancelled ahead of a pause to free any lock that the run holds.
     """
 
     has_own_work = True
-    is_effect = False
+    is_effect = is_node = False
     address: tuple[str, ...] = ()
     timeout: trio.CancelScope | None = None
 
     def __init__(self, activities: Activities, parent: Activity | None, is_call: bool) -> None:
         self._activities, self.parent, self._is_call = activities, parent, is_call
-        self.task = current_task()
+        self.task, self.scope = current_task(), trio.CancelScope()
         self._children: dict[Activity, None] = {}
         self._waiting: list[Task | None] = []
         self._waits_for_reader = 0
@@ -72,6 +74,18 @@ class Activity:
         if self.parent is not None:
             del self.parent._children[self]
         self._activities.note_progress()
+
+    def outward(self) -> Iterator[Activity]:
+        """Yield this run, and then those around it."""
+        activity: Activity | None = self
+        while activity is not None:
+            yield activity
+            activity = activity.parent
+
+    @property
+    def is_unwound(self) -> bool:
+        """Whether it, or a run around it, has been cancelled ahead of a pause."""
+        return any(one.scope.cancel_called for one in self.outward())
 
     async def wait(self, awaitable: Awaitable[T], *, for_reader: bool = False) -> T:
         """Await something that only another part of the job, or an answer, can bring about."""

@@ -111,14 +111,14 @@ class _TurnRecorder:
 
 
 class _DrainingRecorder(_TurnRecorder):
-    """While the job is closing, it does not wait for the text's readers, which may be waiting for an answer."""
+    """Ahead of a pause, it does not wait for the text's readers, which may be waiting for an answer."""
 
     def __init__(self, job: Supervisor, call: ModelCall, on_first_text: Callable[[], None]) -> None:
         super().__init__(call, on_first_text)
         self._job = job
 
     async def pause(self) -> None:
-        if self._job.is_closing:
+        if self._job.is_draining:
             await trio.lowlevel.checkpoint()
             return
         try:

@@ -86,7 +86,9 @@ class RunJournal:
 
     @property
     def is_pausing(self) -> bool:
-        return self.job.scope.cancel_called and self.job.error is None
+        # The run of a model's attempt has no activity, and is never unwound.
+        is_unwound = hasattr(self, "_activity") and self._activity.is_unwound
+        return (self.job.scope.cancel_called or is_unwound) and self.job.error is None
 
     # One run
 
@@ -114,7 +116,8 @@ class RunJournal:
             await self._compare_input()
             await self._compare_guards()
             stand_in = _StandIn(runnable.prepare_input, self._perform, runnable.empty)
-            return await perform(stand_in, run, mode, source, out, None if self.replayed else echo)
+            work = partial(perform, stand_in, run, mode, source, out, None if self.replayed else echo)
+            return await job.unwindable(self._activity, work)
         except Exception as error:
             self._note_failure(error)
             raise
@@ -138,7 +141,7 @@ class RunJournal:
             self.place = parent.place.fixed(run.edge, run.name, position, digest)
         outer = None if parent is None else parent._activity
         self._activity: Activity = Activity(job.activities, outer, run.edge == "call")
-        self._activity.has_own_work = run.kind != "graph"
+        self._activity.has_own_work, self._activity.is_node = run.kind != "graph", run.kind == "node"
         self.types: DeclaredTypes = DeclaredTypes(self._annotations, None if parent is None else parent.types)
         #: The state updates of this run and those inside it, as JSON, by the identity of the state's own record.
         self._updates: dict[int, tuple[object, Json]] = {}
@@ -311,7 +314,11 @@ class RunJournal:
             self._run.edge == "call" and self._run.kind not in _EFFECT_KINDS and not self._gives_stream
         )
         is_new = place.entry.end is None and (is_awaited or items or place.is_written or place.entry.children)
-        if is_new and self._parent is not None and not (job.is_closing or job.has_failed_run):
+        if (
+            is_new
+            and self._parent
+            and not (job.is_closing or job.has_failed_run or self._parent._activity.is_unwound)
+        ):
             fields = {"items": items, **self._side_fields()} if items else {}
             if is_awaited:
                 fields["seconds"] = round(trio.current_time() - self._run.counters.started_at, 3)
