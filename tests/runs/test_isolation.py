@@ -309,3 +309,18 @@ async def test_coalesced_chunks_that_are_lost_count_one_by_one(autojump_clock, a
     async with pipe.stream("hi", handlers=[Sticks()] * as_handler) as reader:
         await reader.concat()
     assert reader.snapshot().metrics.chunks_dropped == len(MANY) - len("".join(heard).split()) > 200
+
+
+@pytest.mark.parametrize("lossy", ["drop_oldest", "drop_newest", "detach", "coalesce"])
+@pytest.mark.parametrize("lossless", ["block", "coalesce"])
+async def test_a_lossless_registration_loses_nothing_after_a_lossy_one(autojump_clock, lossy, lossless):
+    heard = []
+
+    async def slow(chunk):
+        await trio.sleep(0 if chunk == "first" else 2)
+        heard.append(chunk)
+
+    first = Pipe(Scripted("first")).streaming_callbacks(slow, overflow=lossy, capacity=2, patience=1)
+    second = Pipe(Scripted(MANY)).streaming_callbacks(slow, overflow=lossless)
+    result = await Pipeline(first, second).run("hi")
+    assert ("".join(heard), result.metrics.chunks_dropped) == ("first" + "".join(MANY), 0)

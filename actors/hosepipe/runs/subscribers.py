@@ -38,6 +38,7 @@ class CallbackWorkers:
         assigned: dict[CallbackWorker, list[Listener]] = {}
         for listener in listeners:
             worker = self._by_key.get(listener.key) or self._worker_for(listener)
+            worker.lose_no_more_than(listener.options)
             assigned.setdefault(worker, []).append(listener)
         for worker in assigned if call_id in self._used else ():
             self._used[call_id].add(worker)

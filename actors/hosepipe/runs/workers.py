@@ -16,7 +16,7 @@ from ..errors import SlowConsumer
 from ..hosts import call_on_trio, checkpoint_if_cancelled, needs_host, observe_on_user_loop
 from ..streams import ANY_SIZE, YIELD_EVERY, Channel, Limits
 from .callback_failures import report_failure
-from .callbacks import Listener, on_change, registry_version
+from .callbacks import GroupOptions, Listener, on_change, registry_version
 from .chunks import Chunk, ChunkSource
 from .counters import RunCounters
 from .observers import Observer, Observers
@@ -76,6 +76,14 @@ class CallbackWorker(Observer):
         #: How many chunks may wait, once a callback has been detached, before another is.
         self._leeway = 0
         self._flushes = 0
+
+    def lose_no_more_than(self, options: GroupOptions) -> None:
+        """Suit a further registration of one of its callbacks, if that would lose less than the earlier ones."""
+        channel = self.channel
+        if options.overflow != channel.overflow != "block" and options.overflow in ("block", "coalesce"):
+            channel.overflow = options.overflow
+        if options.patience > channel.patience:
+            channel.patience = options.patience
 
     async def read(self) -> None:
         on_change.set(self._share_waiting_chunks)
