@@ -5,10 +5,14 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
 
+import httpx2
 import pytest
 import trio
+from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic_core import PydanticCustomError
 
 from hosepipe import ConfigurationError, Pipe, Pipeline, ProviderError, ToolCall, ask, node, step, tool
+from hosepipe.jobs import MemoryStore, StepFailed
 from hosepipe.testing import Scripted
 from tests.jobs.support import answer_all, model, paused, read
 
@@ -132,6 +136,70 @@ async def test_a_built_in_error_is_replayed_whole(quick_job, error):
     for _ in range(2):
         await paused(catches.invoke("", job=quick_job))
     assert seen == [(type(error), error.args, str(error))] * 2
+
+
+class Order(BaseModel):
+    count: int = Field(gt=0)
+    code: str
+
+    @field_validator("code")
+    @classmethod
+    def is_known(cls, code):
+        raise ValueError("unknown") if code else PydanticCustomError("blank", "is {what}", {"what": "blank"})
+
+
+def http_error():
+    request = httpx2.Request("POST", "http://127.0.0.1/pay", headers={"Authorization": "secret-1"})
+    httpx2.Response(
+        402, json={"why": "funds"}, headers={"Retry-After": "5"}, request=request
+    ).raise_for_status()
+
+
+@pytest.mark.parametrize(
+    ("fail", "look"),
+    [
+        (lambda: Order(count=0, code="x"), str),
+        (lambda: Order(count="many", code=""), lambda error: (str(error), error.errors())),
+        (
+            http_error,
+            lambda e: (e.response.status_code, e.response.json(), e.response.headers, e.request.url),
+        ),
+    ],
+)
+async def test_a_librarys_error_is_replayed_with_what_code_looks_at(fail, look):
+    seen, store = [], MemoryStore()
+    job = store.job("a")
+
+    @node
+    async def catches(_):
+        try:
+            await step(fail)
+        except (ValidationError, httpx2.HTTPStatusError) as caught:
+            seen.append(look(caught))
+        await ask("Go on?")
+
+    for _ in range(2):
+        await paused(catches.invoke("", job=job))
+    assert seen == [seen[0]] * 2
+    assert "secret" not in "".join(await store.read(job.name))
+
+
+async def test_using_what_an_error_could_not_record_is_a_clear_error(quick_job):
+    async def fail():
+        error = KeyError()
+        error.account = Account("a")
+        raise error
+
+    @node
+    async def catches(_):
+        try:
+            await step(fail)
+        except KeyError as caught:
+            await ask(getattr(caught.account, "name", "nobody"))
+
+    await paused(catches.invoke("", job=quick_job))
+    with pytest.raises(StepFailed, match=r"a replay has no KeyError\.account"):
+        await catches.invoke("", job=quick_job)
 
 
 async def test_a_group_of_errors_is_replayed_with_its_members(quick_job):
