@@ -1,6 +1,6 @@
 """A thread holds what its reader was given, and a turn is never added twice."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 import pytest
@@ -12,6 +12,7 @@ from hosepipe import (
     Chat,
     ConfigurationError,
     Diverged,
+    JobBusy,
     Limits,
     Paused,
     Pipe,
@@ -311,3 +312,50 @@ async def test_a_crash_at_any_write_leaves_one_turn(after):
         if not writes.has_crashed:
             break
     assert 10 < at < 99
+
+
+@pytest.mark.parametrize("idempotent", [False, True])
+@pytest.mark.parametrize("wrap", [lambda pipe: pipe, Pipeline])
+async def test_repeating_an_unfinished_turn_never_pays_twice(wrap, idempotent):
+    paid = []
+
+    @tool(idempotent=idempotent)
+    async def pay():
+        paid.append(5)
+
+    def script(request):
+        return "It is paid." if request.messages[-1].role == "tool" else [ToolCall("1", "pay", {})]
+
+    chat = Chat(wrap(Pipe(Scripted(script), tools=[pay])))
+    async with chat.stream("Pay", turn="a", **ANN) as reader:
+        await reader.receive()
+    with nullcontext() if idempotent else pytest.raises(Diverged, match="may have run a tool"):
+        await chat.invoke("Pay", turn="a", **ANN)
+    assert paid == [5] * (1 + idempotent)
+
+
+async def test_a_turn_that_called_no_tool_can_be_repeated():
+    chat, _ = chat_of("First try", "Second try", tools=[tool(lambda: None, name="pay")])
+    async with chat.stream("Hi", turn="a", **ANN) as reader:
+        await reader.receive()
+    assert await chat.invoke("Hi", turn="a", **ANN) == "Second try"
+
+
+async def test_a_turn_inside_an_unread_stream_says_why_it_cannot_start(autojump_clock):
+    chat, _ = chat_of("One two three")
+    async with chat.stream("Hi", **ANN) as reader:
+        await reader.receive()
+        with trio.fail_after(61), pytest.raises(JobBusy, match="not being read"):
+            await chat.invoke("Again", **ANN)
+        assert await reader.concat() == "two three"
+
+
+async def test_a_turn_waits_for_a_slow_reader(autojump_clock, nursery):
+    chat, _ = chat_of("word " * 9)
+    async with chat.stream("Hi", **ANN) as reader:
+        await reader.receive()
+        nursery.start_soon(lambda: chat.invoke("Again", **ANN))
+        async for _ in reader:
+            await trio.sleep(20)
+    await trio.sleep(1)
+    assert await statuses(chat) == ["finished"] * 2

@@ -121,6 +121,10 @@ class Delivery:
         self._catch_up()
         return self._given.items
 
+    def unread_from(self) -> int | None:
+        """Return how many items the reader has taken, or None unless more are waiting for it."""
+        return None if self.is_complete() else self._count - len(self._in_flight)
+
     def is_complete(self) -> bool:
         """Return whether the reader has taken every item."""
         self._catch_up()

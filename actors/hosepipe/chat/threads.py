@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import datetime
 from urllib.parse import quote
@@ -16,7 +16,7 @@ from ..errors import ConfigurationError, JobBusy, LimitExceeded, StorageError
 from ..jobs.history import History
 from ..jobs.stores import Lease, Storage
 from ..jobs.stores.base import encode
-from ..streams import check_positive
+from ..streams import check_positive, open_unwrapping_nursery
 from .thread_log import ThreadLog
 
 #: The status that a thread has in its store's listing.
@@ -24,9 +24,28 @@ STATUS = "chat"
 MAX_NAME = 256
 
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.01, 0.25
+#: How many seconds a turn waits behind one whose reader takes nothing.
+_UNREAD_SECONDS = 30
 
-#: The lock of each thread that a task of this event loop runs or waits for.
-_locks = trio.lowlevel.RunVar[WeakValueDictionary[tuple[int, str], trio.Lock]]("hosepipe thread locks")
+
+class _Queue:
+    """The turns of one thread that this event loop runs or waits to run."""
+
+    def __init__(self) -> None:
+        self.lock = trio.Lock()
+        #: The `Delivery.unread_from` of the turn that has the lock.
+        self.unread_from: Callable[[], int | None] = lambda: None
+
+    async def cancel_if_unread(self, waiting: trio.CancelScope) -> None:
+        """Cancel `waiting` if the running turn's reader stalls, as it does if it is the one that waits."""
+        earlier = None
+        while (now := (self.unread_from, self.unread_from())) != earlier or now[1] is None:
+            earlier = now
+            await trio.sleep(_UNREAD_SECONDS)
+        waiting.cancel()
+
+
+_queues = trio.lowlevel.RunVar[WeakValueDictionary[tuple[int, str], _Queue]]("hosepipe thread queues")
 
 
 @frozen
@@ -150,20 +169,28 @@ class Threads:
             )
 
     @asynccontextmanager
-    async def own(self, thread: str) -> AsyncIterator[Lease]:
+    async def own(self, thread: str, unread_from: Callable[[], int | None]) -> AsyncIterator[Lease]:
         """Wait to be the thread's only owner. The tasks of one event loop get it in the order in which they ask.
 
         Raises:
-            JobBusy: It was not free within `ChatLimits.patience`.
+            JobBusy: It was not free within `ChatLimits.patience`, or the turn that has it is not being read.
         """
         key, patience = self.key(thread), self._limits.patience
-        deadline, lock = trio.current_time() + patience, self._lock(key)
+        deadline, queue = trio.current_time() + patience, self._queue(key)
         busy = JobBusy(f"the thread {thread!r} was still busy with another turn after {patience:g} s")
         async with AsyncExitStack() as stack:
             with trio.move_on_at(deadline) as waiting:
-                await stack.enter_async_context(lock)
+                async with open_unwrapping_nursery(stop=True) as nursery:
+                    if queue.lock.locked():
+                        nursery.start_soon(queue.cancel_if_unread, waiting, name="hosepipe wait for a thread")
+                    await stack.enter_async_context(queue.lock)
+            if waiting.cancelled_caught and trio.current_time() < deadline:
+                raise JobBusy(
+                    f"the thread {thread!r} has a turn whose stream is not being read; read or leave that first"
+                )
             if waiting.cancelled_caught:
                 raise busy
+            queue.unread_from = unread_from
             interval = _FIRST_POLL_SECONDS
             while True:
                 try:
@@ -176,6 +203,6 @@ class Threads:
                 interval = min(2 * interval, _LONGEST_POLL_SECONDS)
             yield lease
 
-    def _lock(self, key: str) -> trio.Lock:
-        _locks.set(locks := _locks.get(WeakValueDictionary()))
-        return locks.setdefault((id(self.storage), key), trio.Lock())
+    def _queue(self, key: str) -> _Queue:
+        _queues.set(queues := _queues.get(WeakValueDictionary()))
+        return queues.setdefault((id(self.storage), key), _Queue())

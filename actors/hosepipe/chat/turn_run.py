@@ -14,7 +14,7 @@ import trio
 from attrs import evolve
 
 from ..errors import ConfigurationError, Diverged, StorageError
-from ..events import CallMetadata, Message, Result
+from ..events import CallMetadata, Message, Result, ToolCall
 from ..jobs import Job
 from ..jobs.declared import DeclaredTypes, annotations_in
 from ..jobs.run_journal import RunJournal
@@ -41,6 +41,15 @@ def _option(run: RunContext, name: str) -> Any:
     return next(
         (one.options[name] for one in (run, *run.ancestors()) if one.options.get(name) is not None), None
     )
+
+
+def _has_effects(runnable: RunnableBase, seen: set[int]) -> bool:
+    """Return whether `runnable` is, or has inside it, a tool that is not idempotent."""
+    if id(runnable) in seen:
+        return False
+    seen.add(id(runnable))
+    inside = (_has_effects(child.runnable, seen) for child in runnable.children())
+    return not getattr(runnable, "idempotent", True) or any(inside)
 
 
 class TurnRun:
@@ -79,7 +88,7 @@ class TurnRun:
         self._check_not_nested()
         guarded = prompt if self._is_pipe else await guard_prompt(run, self._runnable, prompt)
         ticket = await self._job_ticket(run.journal) if isinstance(run.journal, RunJournal) else None
-        async with self._threads.own(self._thread) as lease:
+        async with self._threads.own(self._thread, self._delivery.unread_from) as lease:
             log = await self._threads.read(self._thread) if lease.count else ThreadLog([])
             entry = self._earlier_attempt(log, guarded, ticket)
             history = log.history_before(entry)
@@ -136,7 +145,24 @@ class TurnRun:
             raise Diverged(
                 f"the turn {entry.turn.id!r} never finished, and the thread has gone on without it"
             )
+        if entry is not None and entry.turn.status != "finished" and not (ticket and ticket == entry.ticket):
+            self._check_no_effects(entry.turn)
         return entry
+
+    def _check_no_effects(self, turn: Turn) -> None:
+        """Raise `Diverged` if running a turn afresh could run one of its tools a second time."""
+        called = {
+            part.name for message in turn.answer for part in message.parts if isinstance(part, ToolCall)
+        }
+        # The thread has the calls of only the chat's own pipe, and only once the turn has ended.
+        is_known = self._is_pipe and turn.status != "unfinished"
+        for child in self._runnable.children():
+            is_uncalled = is_known and child.edge == "tool" and child.name not in called
+            if not is_uncalled and _has_effects(child.runnable, set()):
+                raise Diverged(
+                    f"the turn {turn.id!r} did not finish, and may have run a tool that is not idempotent; "
+                    "send the message as a new turn, or give turns a job= so that they carry on"
+                )
 
     async def _execute_and_store(self, lease: Lease, turn: Turn) -> Any:
         try:
