@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 import trio
 
-from hosepipe import END, START, Graph, Handler, Limits, Pipe, Pipeline, SlowConsumer, node
+from hosepipe import END, START, Graph, Handler, Limits, Pipe, Pipeline, SlowConsumer, current_run, node
 from hosepipe.testing import Scripted
 from tests.support import live_tasks, read_all
 
@@ -324,3 +324,19 @@ async def test_a_lossless_registration_loses_nothing_after_a_lossy_one(autojump_
     second = Pipe(Scripted(MANY)).streaming_callbacks(slow, overflow=lossless)
     result = await Pipeline(first, second).run("hi")
     assert ("".join(heard), result.metrics.chunks_dropped) == ("first" + "".join(MANY), 0)
+
+
+@pytest.mark.parametrize("leaves", [False, True])
+async def test_the_outermost_run_finishes_with_every_drop_counted(autojump_clock, leaves):
+    class Late(Drops):
+        def on_finish(self, info):
+            super().on_finish(info)
+            assert current_run().id == info.run_id
+            self.ended_at = info.ended_at
+
+    drops, pipe = Late(), Pipe(Scripted(MANY[:40]))
+    async with pipe.stream("hi", callbacks=[partial(hang, 0)], handlers=[drops]) as reader:
+        await trio.sleep(1)
+        await (reader.receive() if leaves else reader.concat())
+    assert drops.at_finish == {"pipe": reader.snapshot().metrics.chunks_dropped} == {"pipe": 39}
+    assert drops.ended_at == 0

@@ -25,7 +25,7 @@ class RunCounters:
     model_facts: dict[str, Any] | None = None
     _first_chunk_at: float | None = None
     _stop_asked_at: float | None = None
-    _ended_at: float | None = None
+    ended_at: float | None = None
     _peak_bytes = _dropped = 0
 
     def __init__(self, parent: RunCounters | None) -> None:
@@ -80,7 +80,7 @@ class RunCounters:
 
     def end(self, outcome: Outcome) -> None:
         """Record the outcome and the time."""
-        self.outcome, self._ended_at = outcome, trio.current_time()
+        self.outcome, self.ended_at = outcome, trio.current_time()
         if (parent := self._parent) is not None:
             parent._peak_bytes = max(parent._peak_bytes, self._peak())
             parent.repeated_after_reconnect += self.repeated_after_reconnect
@@ -95,16 +95,16 @@ class RunCounters:
             return None if moment is None else moment - self.started_at
 
         output_at, latency = self.meter.first_at, None
-        if self.outcome == "cancelled" and self._ended_at is not None:
+        if self.outcome == "cancelled" and self.ended_at is not None:
             asked = [one._stop_asked_at for one in self._and_ancestors() if one._stop_asked_at is not None]
-            latency = self._ended_at - min([*asked, self._ended_at])
+            latency = self.ended_at - min([*asked, self.ended_at])
         is_complete = self.outcome == "finished" and output_at is not None
         return Metrics(
             time_to_first_chunk=since_start(
                 output_at if self._first_chunk_at is None else self._first_chunk_at
             ),
             time_to_first_safe_byte=since_start(output_at),
-            time_to_last_byte=since_start(self._ended_at if is_complete else None),
+            time_to_last_byte=since_start(self.ended_at if is_complete else None),
             cancellation_latency=latency,
             chunks=self.meter.count,
             peak_buffered_bytes=self._peak(),

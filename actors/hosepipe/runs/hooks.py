@@ -14,7 +14,7 @@ from ..events import Metrics, Outcome, Usage
 from ..hosts import observe_on_user_loop
 from ..streams import ANY_SIZE, Channel, Reader, Statistics, private_copy
 from .base import Mode
-from .context import RunContext
+from .context import RunContext, current
 from .handlers import HandlerSubscription
 from .observers import Observer, is_own_failure, logger
 
@@ -56,6 +56,11 @@ class RunInfo:
     def outcome(self) -> Outcome | None:
         """How it ended, or None while it is running."""
         return self._run.outcome
+
+    @property
+    def ended_at(self) -> float | None:
+        """When it ended, on trio's clock, or None while it is running."""
+        return self._run.counters.ended_at
 
     @property
     def replayed(self) -> bool:
@@ -137,6 +142,20 @@ class HookCaller:
                 done.set()
 
         self.observers.start_hook(in_turn, self.describe(name), shield=shield)
+
+    def finish(self) -> None:
+        """Call `on_finish`. For the outermost run it waits for the observers, so that its metrics are final."""
+        if self.run.parent is None:
+            self.observers.call_at_end(self._finish_outermost)
+        else:
+            self.call("on_finish")
+
+    def _finish_outermost(self) -> None:
+        token = current.set((self.run, None))
+        try:
+            self.call("on_finish")
+        finally:
+            current.reset(token)
 
     def log_failure(self, name: str, error: BaseException) -> None:
         """Log a hook's error. A cancellation is raised again."""

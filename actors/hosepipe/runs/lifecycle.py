@@ -166,7 +166,7 @@ class Lifecycle:
         for caller in self._callers:
             if hook is not None:
                 caller.call(*hook)
-            caller.call("on_finish")
+            caller.finish()
         if self._has_events:
             has_result = outcome == "finished" and run.results.is_own
             await self._router.emit_finished(outcome, run.result() if has_result else None)

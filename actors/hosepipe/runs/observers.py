@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any
 
 import trio
@@ -91,6 +92,9 @@ class Observer(Supervisor, ABC):
 class Observers:
     """The callback and handler tasks of one call, which run in its nursery."""
 
+    #: What to call when the last of the observers has ended.
+    _at_end: tuple[Callable[[], None], ...] = ()
+
     def __init__(self, nursery: trio.Nursery) -> None:
         self.stopped = False
         self._nursery = nursery
@@ -113,6 +117,17 @@ class Observers:
             self._reading.pop(observer, None)
             observer.channel.close()
             observer.done.set()
+            if self._at_end and not self._reading:
+                at_end, self._at_end = self._at_end, ()
+                for function in at_end:
+                    function()
+
+    def call_at_end(self, function: Callable[[], None]) -> None:
+        """Call `function` once every observer has ended, in the context variables of the calling task."""
+        if self._reading:
+            self._at_end += (partial(trio.lowlevel.current_task().context.run, function),)
+        else:
+            function()
 
     @enable_ki_protection
     def start_hook(self, hook: Callable[[], Awaitable[object]], name: str, *, shield: bool = False) -> None:

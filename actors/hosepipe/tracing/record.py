@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import deque
 from typing import Any
 
-import trio
 from attrs import frozen
 
 from ..events import Metrics, Outcome, Path, Usage
@@ -57,6 +56,7 @@ class RunRecord:
 def record_of(info: RunInfo) -> RunRecord:
     """Return the record of the run that `info` describes. The run must have ended, as it has in `on_finish`."""
     assert info.outcome is not None
+    assert info.ended_at is not None
     return RunRecord(
         run_id=info.run_id,
         parent_id=info.parent,
@@ -67,7 +67,7 @@ def record_of(info: RunInfo) -> RunRecord:
         outcome=info.outcome,
         error_type=None if info.error is None else type(info.error).__name__,
         started_at=info.started_at,
-        duration=trio.current_time() - info.started_at,
+        duration=info.ended_at - info.started_at,
         metrics=info.metrics,
         usage=info.usage,
         facts=info.facts,
