@@ -1,5 +1,7 @@
 """Helpers that tests of several layers share."""
 
+import gc
+
 import trio
 import trio.testing
 
@@ -40,3 +42,18 @@ def live_tasks():
 
 def on_virtual_clock(main, *args):
     return trio.run(main, *args, clock=trio.testing.MockClock(autojump_threshold=0))
+
+
+async def cyclic_garbage(work):
+    """Await `work()` twice, and name the project's objects that the second time left for the garbage collector."""
+    await work()
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        await work()
+        gc.collect()
+        kinds = {type(one) for one in gc.garbage}
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    return sorted(kind.__name__ for kind in kinds if kind.__module__.startswith("hosepipe"))

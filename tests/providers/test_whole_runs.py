@@ -20,6 +20,7 @@ from hosepipe import (
 )
 from hosepipe.guards import EMAIL, redact
 from hosepipe.testing import Scripted
+from tests.support import cyclic_garbage
 
 from . import wire
 from .apis import ANTHROPIC, APIS, CHAT, CONVERSE, INVOKE, RESPONSES
@@ -257,3 +258,9 @@ async def test_a_tool_gets_imperfect_arguments_in_their_one_reading(server):
     server.replies([*call, CHAT.ending], CHAT.answer("OK"))
     await Pipe(CHAT.provider(server.url), tools=[read]).invoke("Hi")
     assert got == [(4, "0042", "a\nb", 10)]
+
+
+async def test_a_finished_call_leaves_nothing_for_the_garbage_collector(server, api):
+    server.replies(api.answer("OK"), api.answer("OK"))
+    pipe = Pipe(api.provider(server.url))
+    assert await cyclic_garbage(lambda: pipe.invoke("Hi")) == []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -52,11 +53,12 @@ class ToolLoop:
         """Go through the turns. With `may_forget`, an answer too large to keep is streamed all the same."""
         pipe, run, transcript = self._pipe, self._run, self.transcript
         room, history = run.limits.value_bytes, list(transcript.prompt)
+        output = weakref.proxy(self)  # The transcript keeps each call, which would otherwise make a cycle.
         try:
             while True:
                 request = await requests.build(history, is_first=not transcript.turns)
                 transcript.prompt_was_changed = requests.changed_prompt
-                call = ModelCall(run, request, pipe.retry_policy, self, limit=room, may_forget=may_forget)
+                call = ModelCall(run, request, pipe.retry_policy, output, limit=room, may_forget=may_forget)
                 transcript.turns.append(turn := Turn(call))
                 if run.journal is not None:
                     turn.is_replayed = await run.journal.model_turn(call, pipe.provider, self._mute)

@@ -15,7 +15,6 @@ from ..errors import ConfigurationError
 from ..events import Result, as_messages
 from ..hosts import enter_on_trio, is_plain_trio
 from ..streams import (
-    ANY_SIZE,
     Channel,
     IterableSource,
     Pump,
@@ -25,6 +24,7 @@ from ..streams import (
     TaskScope,
     error_for_reader,
     open_unwrapping_nursery,
+    without_chunk_limit,
 )
 from .base import STREAMS_IN, STREAMS_OUT, Mode, RunnableBase
 from .context import enclosing_run
@@ -100,7 +100,7 @@ class Call:
         runnable, limits = self._runnable, self._options.limits
         if self._reads_events:
             # The event that ends a pipe holds its whole result, which may be larger than any chunk.
-            channel: Channel[Any] = Channel(evolve(limits, chunk_bytes=ANY_SIZE), name="the events")
+            channel: Channel[Any] = Channel(without_chunk_limit(limits), name="the events")
         else:
             channel = Channel(limits, capacity=runnable.capacity, name="the output")
             channel.empty = runnable.empty

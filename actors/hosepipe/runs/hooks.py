@@ -8,11 +8,10 @@ from math import inf
 from typing import Any
 
 import trio
-from attrs import evolve
 
 from ..events import Metrics, Outcome, Usage
 from ..hosts import observe_on_user_loop
-from ..streams import ANY_SIZE, Channel, Reader, Statistics, private_copy
+from ..streams import Channel, Reader, Statistics, private_copy, without_chunk_limit
 from .base import Mode
 from .context import RunContext, current
 from .handlers import HandlerSubscription
@@ -196,7 +195,7 @@ class StreamHook(Observer):
         handler, run = caller.handler, caller.run
         super().__init__(
             run.counters,
-            limits=evolve(run.limits, chunk_bytes=ANY_SIZE),  # Watching must not add a limit to the run.
+            limits=without_chunk_limit(run.limits),  # Watching must not add a limit to the run.
             capacity=handler.capacity,
             overflow=handler.overflow,
             patience=handler.patience,

@@ -158,6 +158,7 @@ class Lifecycle:
     async def _end(self, outcome: Outcome, error: BaseException | None, hook: tuple[Any, ...] | None) -> None:
         run = self._run
         run.counters.end(outcome)
+        run.results.end()
         if self._output is not None:
             self._output.end(error_for_reader(error))
         if self._input is not None:

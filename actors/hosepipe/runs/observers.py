@@ -116,6 +116,7 @@ class Observers:
                 observer.channel.drop_waiting()
             self._reading.pop(observer, None)
             observer.channel.close()
+            observer.channel.forget_supervisor()  # A cycle would wait for the garbage collector.
             observer.done.set()
             if self._at_end and not self._reading:
                 at_end, self._at_end = self._at_end, ()

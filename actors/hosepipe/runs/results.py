@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from attrs import evolve, frozen
@@ -41,6 +42,17 @@ class ResultSource:
         self._own, outer = make_result, self._parent
         while outer is not None and not outer.is_own:
             outer._latest_inside, outer = self, outer._parent
+
+    def end(self) -> None:
+        """Keep the final result in place of whatever makes it, now that the run has ended.
+
+        That refers back to the run, and would keep all of it alive until a pause of the garbage collector.
+        """
+        self._parent = None
+        if self._own is not None:
+            with suppress(Exception):  # Such as an answer too large to keep. Only `get` may raise that.
+                result = self._own()
+                self._own = lambda: result
 
     def get_state(self) -> Any:
         return None if self.state is None else self.state()

@@ -10,11 +10,10 @@ from math import inf
 from typing import Any, Protocol, cast
 
 import trio
-from attrs import evolve
 
 from ..errors import SlowConsumer
 from ..hosts import call_on_trio, checkpoint_if_cancelled, needs_host, observe_on_user_loop
-from ..streams import ANY_SIZE, YIELD_EVERY, Channel, Limits
+from ..streams import YIELD_EVERY, Channel, Limits, without_chunk_limit
 from .callback_failures import report_failure
 from .callbacks import GroupOptions, Listener, on_change, registry_version
 from .chunks import Chunk, ChunkSource
@@ -23,6 +22,7 @@ from .observers import Observer, Observers
 
 #: The share of its patience that a stuck callback uses up before the ones after it are called anyway.
 _IN_ORDER_SHARE = 0.5
+_NO_CHUNK = Chunk()
 
 
 class ChunkPublisher(ChunkSource, Protocol):
@@ -58,14 +58,14 @@ class CallbackWorker(Observer):
         options = first.options
         super().__init__(
             counters,
-            limits=evolve(limits, chunk_bytes=ANY_SIZE),  # Listening must not add a limit to the run.
+            limits=without_chunk_limit(limits),  # Listening must not add a limit to the run.
             capacity=options.capacity,
             overflow=options.overflow,
             patience=options.patience,
             name=f"callback {first.name}",
         )
         self._observers = observers
-        self._chunk = Chunk()
+        self._chunk = _NO_CHUNK
         self._not_yet_called: Iterator[Listener] = iter(())
         #: The async callback that is being awaited, and since when.
         self._awaited: tuple[Listener, float] | None = None
@@ -87,16 +87,18 @@ class CallbackWorker(Observer):
 
     async def read(self) -> None:
         on_change.set(self._share_waiting_chunks)
-        while not self.cancelled:
-            with self._scope:
-                try:
+        try:
+            while not self.cancelled:
+                with self._scope:
                     while True:
                         await self._deliver()
                         await trio.lowlevel.checkpoint()
                         self._awaited = None
-                except (StopAsyncIteration, SlowConsumer):
-                    return
-            self._detach_stuck_callbacks()
+                self._detach_stuck_callbacks()
+        except (StopAsyncIteration, SlowConsumer):
+            pass
+        finally:
+            self._chunk = _NO_CHUNK  # A chunk's source refers back to this worker.
 
     async def _deliver(self) -> None:
         """Deliver chunks. This returns only if something else cancels its task on the user's loop."""

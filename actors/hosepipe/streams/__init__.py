@@ -15,7 +15,6 @@ from .concat import (
 )
 from .copying import private_copy
 from .limits import (
-    ANY_SIZE,
     DEFAULT_LIMITS,
     YIELD_EVERY,
     Limits,
@@ -24,6 +23,7 @@ from .limits import (
     check_overflow,
     check_positive,
     size_of,
+    without_chunk_limit,
 )
 from .merge import Named, merge, merge_named
 from .pumps import Pump, error_for_reader
@@ -34,7 +34,6 @@ from .tasks import SiblingTask, TaskScope, open_unwrapping_nursery, yield_twice
 from .writer import Writer, open_stream
 
 __all__ = [
-    "ANY_SIZE",
     "DEFAULT_LIMITS",
     "NO_DEFAULT",
     "NO_ITEMS_MESSAGE",
@@ -79,5 +78,6 @@ __all__ = [
     "register_concat",
     "size_of",
     "too_large",
+    "without_chunk_limit",
     "yield_twice",
 ]

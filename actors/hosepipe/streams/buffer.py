@@ -28,8 +28,6 @@ from .source import Source, Statistics
 
 T = TypeVar("T")
 
-_open_memory_channel = trio.open_memory_channel[Any]
-
 
 class Buffer(Source[T]):
     """A bounded, lossless queue with any number of writers and one reader. `Channel` adds its policies.
@@ -67,12 +65,15 @@ class Buffer(Source[T]):
         self.on_first: Callable[[], None] | None = None
         self.on_end: Callable[[], None] | None = None
         self.on_close: Callable[[], None] | None = None
-        self._sender, self._receiver = _open_memory_channel(capacity)
+        self._sender: trio.MemorySendChannel[Any]
+        self._receiver: trio.MemoryReceiveChannel[Any]
+        self._sender, self._receiver = trio.open_memory_channel(capacity)
         self._chunk_bytes, self._max_bytes = limits.chunk_bytes, limits.queue_bytes
         self._sizes: deque[int] = deque()
         self._excess: list[tuple[Any, int]] = []
         self._has_room = True
-        self._writers = ParkingLot()
+        #: The writers that wait for room. Most channels never have one.
+        self._writers: ParkingLot | None = None
         self._reads_before_yield = YIELD_EVERY
         self._paused_after_end = False
         #: Whether the reader may be an asyncio task, and such a reader while it waits.
@@ -232,7 +233,7 @@ class Buffer(Source[T]):
     def _make_room(self) -> None:
         """After a read from a full channel, move waiting items in and wake a writer."""
         self._refill()
-        if self._has_room:
+        if self._has_room and self._writers is not None:
             self._writers.unpark()
 
     def _refill(self) -> None:
@@ -258,4 +259,6 @@ class Buffer(Source[T]):
                 self._writers.unpark()
 
     async def _wait_for_reader(self) -> None:
+        if self._writers is None:
+            self._writers = ParkingLot()
         await self._writers.park()

@@ -114,6 +114,11 @@ class Channel(Buffer[T]):
         self.detached = True
         self.end(error)
 
+    def forget_supervisor(self) -> None:
+        """Drop the supervisor of a closed channel, unless it still has to count what a detached reader loses."""
+        if not self.detached:
+            self.supervisor = _DEFAULT_SUPERVISOR
+
     def too_slow_error(self, how: str) -> SlowConsumer:
         """Return the error that tells a reader why it was detached."""
         return SlowConsumer(f"{self.name} was detached: it {how}")
@@ -252,6 +257,5 @@ class Channel(Buffer[T]):
         self.note_progress()
 
     async def _wait_for_reader(self) -> None:
-        await (
-            self._writers.park() if self.patience == inf else self.wait_or_report_stall(self._writers.park)
-        )
+        wait = super()._wait_for_reader
+        await (wait() if self.patience == inf else self.wait_or_report_stall(wait))

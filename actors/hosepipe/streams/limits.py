@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias, get_args
 
 import attrs
@@ -17,7 +18,7 @@ Overflow: TypeAlias = Literal["block", "drop_oldest", "drop_newest", "coalesce",
 YIELD_EVERY = 64
 
 #: A limit that nothing reaches.
-ANY_SIZE = 2**62
+_ANY_SIZE = 2**62
 _MIB = 2**20
 _SCALAR_BYTES = 8
 
@@ -62,6 +63,12 @@ class Limits:
 
 
 DEFAULT_LIMITS = Limits()
+
+
+@lru_cache(maxsize=16)
+def without_chunk_limit(limits: Limits) -> Limits:
+    """Return `limits`, but with no limit to the size of one chunk."""
+    return attrs.evolve(limits, chunk_bytes=_ANY_SIZE)
 
 
 def size_of(item: Any, member_bytes: int = 24) -> int:

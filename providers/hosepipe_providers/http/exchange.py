@@ -95,6 +95,7 @@ class Exchange(httpx2.AsyncByteStream):
         if self._closed:
             return
         self._closed = True
+        del self._parser  # It refers back to this object.
         if self._reusable and not self._failure:
             self._reuse(self._connection)
         else:
