@@ -2,16 +2,17 @@
 
 import gc
 import json
+from uuid import uuid4
 
 import pytest
 import trio
 
-from hosepipe import node
+from hosepipe import Message, node
 from hosepipe.server import ServerLimits
 from hosepipe.server.failures import Refusal
 from hosepipe.server.service import Ending, Identity, Items, RunRequest, open_run_service, validate
-from tests.server.wire import Source
-from tests.support import pass_through
+from tests.server.wire import Source, until
+from tests.support import cyclic_garbage, pass_through
 
 ANN, BOB = Identity.of("ann"), Identity.of("bob")
 
@@ -83,3 +84,40 @@ async def test_serving_leaves_the_garbage_collector_alone(launch):
     before = gc.get_threshold()
     await launch({"s": Source(1).node})
     assert gc.get_threshold() == before
+
+
+async def test_ended_runs_hold_no_task_and_go_in_turn_with_no_garbage(autojump_clock):
+    async with open_run_service({"s": Source(2).node}, limits=ServerLimits(retention=100)) as service:
+
+        async def serve_one():
+            await service.start(ANN, RunRequest(run=(run := uuid4().hex), target="s", input="hi"))
+            assert await read_to_end(await service.subscribe(ANN, run)) == (["0", "1"], "end")
+            await trio.sleep(10)
+
+        await serve_one()
+        tasks, one_run = trio.lowlevel.current_statistics().tasks_living, service.replay_bytes
+        for _ in range(8):
+            await serve_one()
+        assert trio.lowlevel.current_statistics().tasks_living == tasks
+        assert service.replay_bytes == 9 * one_run
+        await trio.sleep(35)
+        assert service.replay_bytes == 6 * one_run
+        assert await cyclic_garbage(serve_one) == []
+        await trio.sleep(100)
+        assert service.replay_bytes == 0
+
+
+@pytest.mark.parametrize("alias", [None, "chat"])
+async def test_a_chat_run_is_kept_after_its_delivery_only_if_a_client_can_come_back(new_log, alias):
+    async with open_run_service({"s": Source(2).node}, log=new_log()) as service:
+        await service.start_chat(ANN, "r", "s", [Message("user", "hi")], alias=alias)
+        while service.runs:
+            await trio.sleep(0.001)
+        assert (await read_to_end(await service.subscribe(ANN, "r")))[1] == "end"
+        await service.acknowledge(ANN, "r", 2)
+        if alias is None:
+            await until(lambda: service.replay_bytes == 0)
+            with pytest.raises(Refusal, match="no such run"):
+                await service.subscribe(ANN, "r")
+        else:
+            assert (await read_to_end(await service.subscribe(ANN, "r")))[1] == "end"

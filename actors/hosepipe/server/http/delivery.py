@@ -1,11 +1,12 @@
 """One run, written to one HTTP response.
 
-The request's task does all the writing. Beside it, one task waits for the client to disconnect, and one keeps time.
+The request's task does all the writing. Beside it, one task waits for the client to disconnect.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import inf
 
 import anyio
 from starlette.responses import Response
@@ -14,8 +15,7 @@ from starlette.types import Receive, Scope, Send
 from ..failures import Refusal
 from ..formats import Encoder
 from ..frames import BATCH_BYTES, Fields, failure
-from ..limits import ServerLimits
-from ..service import Ending, Items, Subscription
+from ..service import Ending, Items, RunService, Subscription
 from .wakeup import Wakeup
 from .whole import error_response, whole_response
 
@@ -37,17 +37,21 @@ class Delivery:
     Args:
         subscription: The run. `close` closes it.
         encoder: The format.
-        limits: Gives `keep_alive`, and `grace` as the time that one write may take.
+        service: Keeps time. Its limits give `keep_alive`, and `grace` as the time that one write may take.
         resumable: Whether the client can come back for the run. If not, closing cancels the run.
     """
 
     def __init__(
-        self, subscription: Subscription, encoder: Encoder, limits: ServerLimits, *, resumable: bool = False
+        self, subscription: Subscription, encoder: Encoder, service: RunService, *, resumable: bool = False
     ) -> None:
-        self._subscription, self._encoder, self._limits = subscription, encoder, limits
+        self._subscription, self._encoder = subscription, encoder
+        self._limits, self._timers = service.limits, service.timers
         self._resumable = resumable
         self._is_closed = self._has_started = self._is_writing = self._wants_keep_alive = False
-        self._writes = 0
+        self._wakeup = Wakeup()
+        #: The timer's period, whether a write has ended since its last tick, and how long one has been stuck.
+        self._period = min(self._limits.keep_alive, self._limits.grace) / 2
+        self._has_written, self._stalled_for = False, 0.0
 
     def close_when_delivered(self) -> None:
         """Do nothing, since a response ends with its run."""
@@ -59,6 +63,8 @@ class Delivery:
             if not (self._resumable or self._subscription.run_has_ended):
                 self._subscription.cancel()
             self._subscription.close()
+            self._timers.cancel(self)
+            self._wakeup.set()
 
     async def respond(
         self, scope: Scope, receive: Receive, send: Send, headers: Sequence[tuple[bytes, bytes]] = ()
@@ -67,12 +73,14 @@ class Delivery:
         own, given = {**_STREAM_HEADERS, **self._encoder.headers}, {name.decode() for name, _ in headers}
         self._headers = [(name.encode(), value.encode()) for name, value in own.items() if name not in given]
         self._headers += headers
-        self._send, self._wakeup, whole = send, Wakeup(), None
+        self._send, whole = send, None
         self._subscription.on_ready = self._wakeup.set
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._wait_for_disconnect, receive, tasks.cancel_scope)
-            if self._encoder.is_stream:
-                tasks.start_soon(self._keep_time, tasks.cancel_scope)
+            self._scope = tasks.cancel_scope
+            tasks.start_soon(self._wait_for_disconnect, receive)
+            if self._encoder.is_stream and not self._is_closed:
+                longest = _FIRST_ITEM_WAIT if self._encoder.waits_for_first_item else inf
+                self._timers.start(self, min(self._period, longest))
             try:
                 whole = await self._stream()
             except OSError:
@@ -83,28 +91,27 @@ class Delivery:
         if whole is not None:
             await whole(scope, receive, send)
 
-    async def _wait_for_disconnect(self, receive: Receive, tasks: anyio.CancelScope) -> None:
+    async def _wait_for_disconnect(self, receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
         if not self._is_closed:
-            self.close()
-            tasks.cancel()
+            self._abandon()
 
-    async def _keep_time(self, tasks: anyio.CancelScope) -> None:
-        """Ask for a comment when the stream is silent, and give up on a client that has stopped reading."""
-        limits, stalled_for = self._limits, 0.0
-        period = min(limits.keep_alive, limits.grace) / 2
-        pause = min(period, _FIRST_ITEM_WAIT) if self._encoder.waits_for_first_item else period
-        while stalled_for < limits.grace:
-            writes = self._writes
-            await anyio.sleep(pause)
-            pause = period
-            stalled_for = stalled_for + period if self._is_writing and writes == self._writes else 0
-            if writes == self._writes:
-                self._wants_keep_alive = True
-                self._wakeup.set()
+    def _abandon(self) -> None:
         self.close()  # Not left to the writer, since a server may shield a write from cancellation.
-        tasks.cancel()
+        self._scope.cancel()
+
+    def on_timeout(self) -> None:
+        """Ask for a comment when the stream is silent, and give up on a client that has stopped reading."""
+        is_silent, self._has_written = not self._has_written, False
+        self._stalled_for = self._stalled_for + self._period if is_silent and self._is_writing else 0
+        if self._stalled_for >= self._limits.grace:
+            self._abandon()
+            return
+        if is_silent:
+            self._wants_keep_alive = True
+            self._wakeup.set()
+        self._timers.start(self, self._period)
 
     async def _stream(self) -> Response | None:
         """Write the stream. If the response turns out not to be a stream, return it unsent."""
@@ -161,4 +168,4 @@ class Delivery:
             await self._send({"type": "http.response.start", "status": 200, "headers": self._headers})
         await self._send({"type": "http.response.body", "body": text.encode(), "more_body": not is_last})
         self._is_writing = self._wants_keep_alive = False
-        self._writes += 1
+        self._has_written = True

@@ -107,7 +107,7 @@ class Exchange:
         return self._deliver(await self.service.subscribe(self._identity, run), encoder, resumable)
 
     def _deliver(self, subscription: Subscription, encoder: Encoder, resumable: bool) -> Delivery:
-        delivery = Delivery(subscription, encoder, self.service.limits, resumable=resumable)
+        delivery = Delivery(subscription, encoder, self.service, resumable=resumable)
         # Registered here, since a request that is cancelled on its way back from trio never gets the result.
         self._cleanup.enter_context(self._task.holding(delivery))
         return delivery

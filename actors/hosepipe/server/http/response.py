@@ -55,7 +55,7 @@ class EventStream(Response):
         async with enter_on_trio(opening) as service:
             await call_on_trio(service.start_trusted, owner, run, name, self._value, self._options)
             subscription = await call_on_trio(service.subscribe, owner, run)
-            delivery = Delivery(subscription, self._make_encoder(run, name), self._limits)
+            delivery = Delivery(subscription, self._make_encoder(run, name), service)
             await delivery.respond(scope, receive, send, self.raw_headers)
         if self.background is not None:
             await self.background()

@@ -73,6 +73,7 @@ class LogBuffer:
         notices: The latest notice of each type.
         ending: How the run ended, or None.
         total: The number of the run's latest item. It is final once there is an ending.
+        reader: The open cursor that reads the run, where cursors share the buffer.
         waiting: For each cursor that has caught up, a function to call once, at the next change.
     """
 
@@ -83,6 +84,7 @@ class LogBuffer:
         self.notices: dict[str, Fields] = {}
         self.ending: Fields | None = None
         self.total = 0
+        self.reader: Cursor | None = None
         self.waiting: dict[Cursor, Callable[[], object]] = {}
 
     def changed(self) -> None:
@@ -133,6 +135,8 @@ class Cursor:
     def close(self) -> None:
         """Stop reading, and tell the run's owner."""
         self.buffer.waiting.pop(self, None)
+        if self.buffer.reader is self:
+            self.buffer.reader = None
         self.owner.detached(self.name)
 
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable
-from functools import partial
 from itertools import count
 from uuid import uuid4
 
@@ -20,12 +18,11 @@ _MAX_RESERVED_KEYS = 50_000
 class _Entry(LogBuffer):
     """One run's `Entry`, and also the buffer that its cursors read."""
 
-    def __init__(self, owner: Owner, window: int | None, on_forget: Callable[[_Entry, bool], None]) -> None:
+    def __init__(self, log: MemoryLog, key: str, owner: Owner, window: int | None) -> None:
         super().__init__(window)
         self.owner = owner
-        self.reader: Cursor | None = None
         self.alias = ""
-        self._on_forget = on_forget
+        self._log, self._key = log, key
 
     def append(self, item: str) -> None:
         self.items.append(item)
@@ -42,8 +39,9 @@ class _Entry(LogBuffer):
         self.changed()
 
     def forget(self, early: bool) -> None:
-        self._on_forget(self, early)
+        self._log._forget(self._key, self, early)
         self.trim(self.total)
+        del self.owner  # It refers back to this object.
 
 
 class MemoryLog:
@@ -79,7 +77,7 @@ class MemoryLog:
             self._reserved.pop(key, None)
         elif earlier is not None or key in self._reserved:
             return None
-        entry = self._entries[key] = _Entry(owner, window, partial(self._forget, key))
+        entry = self._entries[key] = _Entry(self, key, owner, window)
         if earlier is not None:
             entry.alias = earlier.alias
         if notice is not None:

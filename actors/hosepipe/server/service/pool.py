@@ -16,6 +16,7 @@ from .access import Identity
 from .load import LoadMonitor
 from .quota import MemoryQuota
 from .served_run import ServedRun
+from .timers import Timers
 
 
 class RunPool:
@@ -24,6 +25,7 @@ class RunPool:
     Attributes:
         running: The runs that have not ended.
         quota: The memory that all runs may hold.
+        timers: Those of the runs, which transports may use too.
         draining: Whether new runs are refused because the server is shutting down.
     """
 
@@ -38,6 +40,8 @@ class RunPool:
         # This also counts the runs that are still being created in the log.
         self._runs_by_identity: Counter[str] = Counter()
         self._idle = trio.lowlevel.ParkingLot()
+        self.timers = Timers()
+        nursery.start_soon(self.timers.run, name="hosepipe timers")
         self._load = LoadMonitor(nursery, self.running, limits.lag)
 
     async def launch(
@@ -53,13 +57,11 @@ class RunPool:
             if entry is None:
                 self._release(run, identity)
         if entry is not None:
-            run.open(entry, self._quota_of(identity), input_bytes, identity.value)
+            run.open(entry, self._quota_of(identity), input_bytes, identity.value, self._nursery, self.timers)
             self.running.add(run)
             self._load.on_new_run()
             options = {"context": identity.value, "handlers": self._handlers, **options}
-            self._nursery.start_soon(
-                self._run_and_retain, run, identity, options, name=f"hosepipe run {name}"
-            )
+            self._nursery.start_soon(self._execute, run, identity, options, name=f"hosepipe run {name}")
         return entry is not None
 
     def refuse_new_run(self, identity: Identity) -> Refusal | None:
@@ -72,14 +74,13 @@ class RunPool:
             return Refusal("overloaded", "the server is too busy for another run")
         return None if self._quota_of(identity).make_room() else Refusal("overloaded")
 
-    async def _run_and_retain(self, run: ServedRun, identity: Identity, options: Options) -> None:
+    async def _execute(self, run: ServedRun, identity: Identity, options: Options) -> None:
         try:
             # Starting a run costs as much as dozens of reads, so it must not go ahead of them.
             await ReadQueue.current().wait_for_turn()
             await run.execute(options)
         finally:
             self._release(run, identity)
-        await run.retain()
 
     def _release(self, run: ServedRun, identity: Identity) -> None:
         self.running.discard(run)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from typing import Protocol
 
 
@@ -24,7 +25,7 @@ class MemoryQuota:
         self.used = 0
         self._limit, self._parent = limit, parent
         # An ordered set, oldest first.
-        self._evictable: dict[Evictable, None] = {}
+        self._evictable: OrderedDict[Evictable, None] = OrderedDict()
 
     def add(self, size: int) -> None:
         """Count `size` more bytes, or fewer if it is negative."""
@@ -49,7 +50,5 @@ class MemoryQuota:
         while self.used >= self._limit:
             if not self._evictable:
                 return False
-            holder = next(iter(self._evictable))
-            del self._evictable[holder]
-            holder.evict()
+            self._evictable.popitem(last=False)[0].evict()
         return self._parent is None or self._parent.make_room()

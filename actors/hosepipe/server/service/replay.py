@@ -10,8 +10,8 @@ from __future__ import annotations
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Callable
 from json.encoder import encode_basestring_ascii
+from typing import Protocol
 
 from trio.lowlevel import ParkingLot, checkpoint
 
@@ -29,6 +29,13 @@ _RUN_OVERHEAD = 4096
 _QUOTA_STEP = 16 * 1024
 
 
+class Forgettable(Protocol):
+    """The run that a sink belongs to."""
+
+    def on_forget(self) -> None:
+        """Learn that the run has been removed from the log."""
+
+
 class ReplaySink:
     """Writes a run's items to its log as JSON, and keeps that log within its limits.
 
@@ -36,7 +43,7 @@ class ReplaySink:
         entry: The run's log.
         quota: What the kept items and the run's input count against.
         limit: The most bytes of items to keep for this run.
-        on_forget: Called when the run is removed from the log.
+        run: Is told when it is removed from the log.
 
     Attributes:
         count: The number of the last item written.
@@ -45,19 +52,20 @@ class ReplaySink:
         has_reader: Whether a client is receiving the items.
         cancelled: Whether a client has cancelled the run, and so owes no more acknowledgements.
         ended: Whether the run has ended.
+        is_forgotten: Whether it has been removed from the log.
     """
 
-    def __init__(self, entry: Entry, quota: MemoryQuota, limit: int, on_forget: Callable[[], None]) -> None:
+    def __init__(self, entry: Entry, quota: MemoryQuota, limit: int, run: Forgettable) -> None:
         self.count = self.sent = self.acked = 0
         # The first reader counts from the start. On Redis, a run could get far ahead before it attaches.
         self.has_reader = True
-        self.cancelled = self.ended = self._forgotten = False
-        self._entry, self._quota, self._limit, self._on_forget = entry, quota, limit, on_forget
+        self.cancelled = self.ended = self.is_forgotten = self._is_evictable = False
+        self._entry, self._quota, self._limit, self._run = entry, quota, limit, run
         self._dropped = self._written_bytes = self._input_bytes = self._charged_bytes = self._next_update = 0
         # In both of these, index 0 stands for all the dropped items, and index n for the nth item that is kept.
         self._cumulative_bytes = array("Q", [0])
-        self._text_lengths = [0]
-        self._waiting_writers = ParkingLot()
+        self._text_lengths = array("Q", [0])
+        self._waiting_writers: ParkingLot | None = None
         self._trim_and_charge()
 
     def put(self, item: object) -> bool:
@@ -79,6 +87,8 @@ class ReplaySink:
         if not self._must_wait():
             await checkpoint()
             return
+        if self._waiting_writers is None:
+            self._waiting_writers = ParkingLot()
         while self._must_wait():
             await self._waiting_writers.park()
 
@@ -102,9 +112,10 @@ class ReplaySink:
     def record_progress(self, sent: int, acked: int) -> None:
         """Record how far the client has got, and wake the run if it is waiting."""
         self.sent, self.acked = sent, acked
-        if not self._forgotten:
+        if not (self._is_evictable or self.is_forgotten):
+            self._is_evictable = True
             self._quota.mark_evictable(self)
-        if self._waiting_writers:
+        if self._waiting_writers is not None:
             self._waiting_writers.unpark_all()
 
     def set_input_bytes(self, size: int) -> None:
@@ -125,6 +136,7 @@ class ReplaySink:
 
     def evict(self) -> None:
         """Drop the acknowledged items, or the whole run if it has ended and no client needs it."""
+        self._is_evictable = False
         if self.ended and not self.has_reader and (self.cancelled or self.acked >= self.count):
             self.forget(early=True)
         else:
@@ -133,12 +145,13 @@ class ReplaySink:
 
     def forget(self, *, early: bool = False) -> None:
         """Remove the run from the log and the quota. `early` means before its retention is over."""
-        if not self._forgotten:
-            self._forgotten = True
+        if not self.is_forgotten:
+            self.is_forgotten = True
             self._charge(0)
             self._quota.discard(self)
             self._entry.forget(early)
-            self._on_forget()
+            self._run.on_forget()
+            del self._run  # It refers back to this object.
 
     def _trim_and_charge(self) -> None:
         if self.bytes_after(0) > self._limit:
@@ -151,7 +164,7 @@ class ReplaySink:
     def _drop_up_to(self, seq: int) -> None:
         if seq > self._dropped:
             del self._cumulative_bytes[: seq - self._dropped]
-            self._text_lengths[: seq - self._dropped + 1] = [self.text_length_up_to(seq)]
+            self._text_lengths[: seq - self._dropped + 1] = array("Q", [self.text_length_up_to(seq)])
             self._dropped = seq
             self._entry.trim(seq)
 

@@ -56,11 +56,11 @@ class ServedJob(ServedRun):
         self._items: RecordedItems | None = None
         self._is_over = False
 
-    async def retain(self) -> None:
-        """Keep the ended run, and then erase its job unless that can be carried on."""
-        await super().retain()
+    def on_forget(self) -> None:
+        """Erase the job too, unless it can be carried on."""
+        super().on_forget()
         if self._is_over:
-            await self._erase()
+            self._nursery.start_soon(self._erase, name=f"hosepipe erasure of {self._name}")
 
     async def _run(self, options: Options) -> Fields:
         async with self._stored.own(self._alias, self._is_given_up):
@@ -144,4 +144,4 @@ class ServedJob(ServedRun):
         try:
             await self._stored.delete()
         except StorageError as error:
-            logger.error("the job of run %s could not be erased", self.request.run, exc_info=error)
+            logger.error("the job of run %s could not be erased", self._name, exc_info=error)

@@ -31,6 +31,7 @@ from .quota import MemoryQuota
 from .replay import ReplaySink
 from .requests import RunRequest
 from .served_turn import ServedTurn
+from .timers import Timers
 
 logger = logging.getLogger("hosepipe.server")
 
@@ -68,14 +69,17 @@ def _stop_reason(target: Runnable[Any, Any], run: RunContext) -> str | None:
 class ServedRun:
     """Calls a target for a client, and writes the output and the ending to the run log.
 
-    The service calls `open`, `execute` and `retain`, in that order. The run is also the `Owner` of its log entry,
+    The service calls `open` and then `execute`. The run is also the `Owner` of its log entry,
     so readers on any server reach it through the methods from `attached` on.
 
     Whenever the run has no reader, a deadline is set: the grace period while it runs, and the retention after.
+    An ended run has no task and few objects, since a server may keep tens of thousands.
     """
 
     #: A notice that the run's entry is to have from its creation.
     first_notice: Fields | None = None
+    #: Whether a client can come back for it. If not, it is forgotten once it has ended and its reader has left.
+    is_resumable = True
     _entry: Entry
     _sink: ReplaySink
 
@@ -87,7 +91,8 @@ class ServedRun:
         allow: Collection[Permission],
     ) -> None:
         self._target, self.request, self._limits, self._allow = target, request, limits, allow
-        self._unread_timeout = limits.grace
+        self._name, self._window = request.run, request.window
+        self._retention = limits.retention
         self._scope = trio.CancelScope(deadline=trio.current_time() + limits.grace)
         self._reader: str | None = None
         self._requested_ending: Fields | None = None
@@ -95,15 +100,26 @@ class ServedRun:
         self._input_error: str | None = None
         self._calls = ShownCalls()
         self._turn: ServedTurn | None = None
-        #: The last item that the client has used, if it has said so, and what wakes `retain` when it does.
+        #: The last item that the client has used, if it has said so.
         self._last_used: int | None = None
-        self._stopped_late = trio.lowlevel.ParkingLot()
+        self._is_cutting = False
 
-    def open(self, entry: Entry, quota: MemoryQuota, input_bytes: int, context: Any) -> None:
-        """Connect the run to the log entry that was created for it, and count its input against `quota`."""
+    def open(
+        self,
+        entry: Entry,
+        quota: MemoryQuota,
+        input_bytes: int,
+        context: Any,
+        nursery: trio.Nursery,
+        timers: Timers,
+    ) -> None:
+        """Connect the run to the log entry that was created for it, and count its input against `quota`.
+
+        What is left to do after its end, it does with `nursery` and `timers`.
+        """
         target, request = self._target, self.request
-        self._entry = entry
-        self._sink = ReplaySink(entry, quota, self._limits.replay_bytes, lambda: self._scope.cancel())
+        self._entry, self._nursery, self._timers = entry, nursery, timers
+        self._sink = ReplaySink(entry, quota, self._limits.replay_bytes, self)
         if isinstance(target, Chat) and request.thread is not None and request.mode != "events":
             self._turn = ServedTurn(target, context, request.thread, request.run, entry.notify)
         if request.mode in STREAMS_IN:
@@ -133,21 +149,32 @@ class ServedRun:
         ending = await self._conclude(self._requested_ending or ending)
         self._entry.end({**ending, "seq": self._sink.count})
         # The input no longer counts against the quota, so it must not be held during the retention.
-        self.request, self._input = request.model_copy(update={"input": None}), None
-        self._unread_timeout, self._scope = self._limits.retention, trio.CancelScope()
-        self._set_deadline()
+        self._input = None
+        del self.request, self._scope, self._calls
         self._sink.end()
+        self._set_deadline()
+        self._cut_if_stopped()
 
-    async def retain(self) -> None:
-        """Keep the ended run for clients that resume it, until its retention is over or it is evicted."""
-        sink, turn = self._sink, self._turn
-        with self._scope:
-            while True:
-                while turn is not None and (used := self._last_used) is not None and used < turn.kept:
-                    with trio.CancelScope(shield=True):  # A cancelled run may be evicted at once.
-                        await turn.cut(used, sink.text_length_up_to(used) if used < sink.count else None)
-                await self._stopped_late.park()
-        sink.forget()
+    def on_timeout(self) -> None:
+        """Forget the run, whose retention is over."""
+        self._sink.forget()
+
+    def on_forget(self) -> None:
+        """Learn that the run has been removed from the log."""
+        self._timers.cancel(self)
+
+    def _cut_if_stopped(self) -> None:
+        """Have an ended turn cut, if its client says that it stopped reading earlier."""
+        if self._turn is not None and self._last_used is not None and not self._is_cutting:
+            self._is_cutting = True
+            self._nursery.start_soon(self._cut_turn, self._turn, name=f"hosepipe cut of {self._name}")
+
+    async def _cut_turn(self, turn: ServedTurn) -> None:
+        sink = self._sink
+        with trio.CancelScope(shield=True):  # The client may already have been told that the run was stopped.
+            while (used := self._last_used) is not None and used < turn.kept:
+                await turn.cut(used, sink.text_length_up_to(used) if used < sink.count else None)
+        self._is_cutting = False
 
     async def _conclude(self, ending: Fields) -> Fields:
         """Do what must be done before clients hear of `ending`, and return it as they are to hear it."""
@@ -238,11 +265,18 @@ class ServedRun:
         if self._last_used is not None:
             return self._last_used
         # A client that is still connected is sent the rest of the log, as far as its window allows.
-        last_in_window = min(sink.count, sink.acked + (self.request.window or sink.count))
+        last_in_window = min(sink.count, sink.acked + (self._window or sink.count))
         return max(sink.sent, last_in_window) if sink.has_reader else sink.sent
 
     def _set_deadline(self) -> None:
-        self._scope.deadline = trio.current_time() + self._unread_timeout if self._reader is None else inf
+        if not self._sink.ended:
+            self._scope.deadline = trio.current_time() + self._limits.grace if self._reader is None else inf
+        elif self._reader is not None or self._sink.is_forgotten:
+            self._timers.cancel(self)
+        elif self._retention:
+            self._timers.start(self, self._retention)
+        else:
+            self._sink.forget()
 
     def attached(self, reader: str, sent: int, acked: int) -> None:
         """Make `reader` the run's reader, and lift the deadline."""
@@ -260,6 +294,8 @@ class ServedRun:
         """Start the grace period or the retention, unless `reader` has been replaced."""
         if reader == self._reader:
             self._reader, self._sink.has_reader = None, False
+            if not self.is_resumable:
+                self._retention = 0
             self._set_deadline()
             self._sink.record_progress(self._sink.sent, self._sink.acked)
 
@@ -288,9 +324,10 @@ class ServedRun:
         if ending["type"] == "cancelled":
             if (used := ending.get("seq")) is not None:
                 self._last_used = used if self._last_used is None else min(used, self._last_used)
-                self._stopped_late.unpark()
             self._sink.cancelled = True
             self._sink.record_progress(self._sink.sent, self._sink.acked)
         if not self._sink.ended:
             self._requested_ending = self._requested_ending or ending
             self._scope.cancel()
+        elif not self._sink.is_forgotten:
+            self._cut_if_stopped()

@@ -27,6 +27,7 @@ from .job_subscription import JobSubscription
 from .jobs import ServedJobs
 from .pool import RunPool
 from .requests import RunRequest
+from .served_job import ServedJob
 from .served_run import ServedRun
 from .subscription import LogSubscription, Subscription, wait_until
 from .threads import DEFAULT_THREAD, ServedChats
@@ -71,6 +72,7 @@ class RunService:
         allow: What clients may send and see, beyond text and the final answer.
         chats: The threads of the targets that are a `Chat`.
         is_durable: Whether runs are kept in a store of the owner's, and so can outlive the server.
+        timers: Keeps time for transports, without a task for each response.
     """
 
     def __init__(
@@ -87,6 +89,7 @@ class RunService:
         self.chats, self.is_durable = ServedChats(targets, jobs, allow), jobs.is_durable
         self._jobs = jobs
         self._nursery, self._log, self._pool = nursery, log, RunPool(nursery, log, limits, handlers)
+        self.timers = self._pool.timers
 
     @property
     def draining(self) -> bool:
@@ -142,7 +145,8 @@ class RunService:
             target: The name of the runnable.
             history: The whole conversation.
             can_pause: Whether the client's format has a way to answer questions.
-            alias: What `set_alias` is about to be given, for the store to keep too.
+            alias: What `set_alias` is about to be given, for the store to keep too. Without one, a run that
+                is no job is forgotten as soon as it has been delivered.
 
         Raises:
             Refusal: As `start` does, and if the history holds what the client may not send.
@@ -155,6 +159,7 @@ class RunService:
         )
         request = request.model_copy(update={"input": value})
         served = self._jobs.new_run(identity, request, can_pause=can_pause, alias=alias)
+        served.is_resumable = alias is not None or isinstance(served, ServedJob)
         await self._start(identity, request, served, history_size(history))
 
     async def start_trusted(

@@ -48,6 +48,10 @@ class Ending:
 Update: TypeAlias = Items | Notice | Ending
 
 
+def _do_nothing() -> None:
+    pass
+
+
 class Subscription(ABC):
     """Reads and controls one run for one client. `RunService` makes it, and the transport must `close` it.
 
@@ -60,8 +64,7 @@ class Subscription(ABC):
     """
 
     def __init__(self) -> None:
-        self.on_ready: Callable[[], object] = lambda: None
-        self._receiver = trio.lowlevel.ParkingLot()
+        self.on_ready: Callable[[], object] = _do_nothing
 
     @property
     @abstractmethod
@@ -71,11 +74,12 @@ class Subscription(ABC):
     async def receive(self) -> Update:
         """Wait for the next update. This replaces `on_ready`."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        self.on_ready = self._receiver.unpark
+        receiver = trio.lowlevel.ParkingLot()
+        self.on_ready = receiver.unpark
         if (update := self.poll()) is not None:
             await trio.lowlevel.cancel_shielded_checkpoint()
         while update is None:
-            await self._receiver.park()
+            await receiver.park()
             update = self.poll()
         return update
 
@@ -198,4 +202,5 @@ class LogSubscription(Subscription):
         await self._log.flush()
 
     def close(self) -> None:
+        self.on_ready = _do_nothing  # It may refer back to this object.
         self._cursor.close()
