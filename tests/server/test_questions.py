@@ -297,3 +297,16 @@ async def test_a_server_erases_the_runs_that_were_abandoned_in_its_store(launch)
     async with connect(await launch(targets, store=store, limits={"stored_retention": 1e-6})) as wire:
         await wire.assert_quiet()
     assert [job.name for job in await store.list()] == ["the owner's"]
+
+
+@pytest.mark.parametrize("mode", ["events", "transform", "collect"])
+async def test_a_run_that_cannot_pause_says_so_and_pays_nothing(launch, store, mode):
+    refunds = Refunds()
+    async with connect(await launch({"t": refunds.pipe}, store=store, allow=["events"])) as wire:
+        await wire.send("start", target="t", mode=mode, **({"input": "hi"} if mode == "events" else {}))
+        if mode != "events":
+            await wire.send("input", seq=1, data=["hi"])
+            await wire.send("end_input")
+        while (frame := await wire.receive())["type"] in ("chunks", "credit"):
+            pass
+    assert (frame["code"], frame["retryable"], refunds.paid) == ("cannot_ask", False, [])

@@ -20,6 +20,7 @@ from ..errors import (
     GuardRejected,
     HosepipeError,
     JobBusy,
+    JobNeeded,
     LimitExceeded,
     ProviderError,
     StorageError,
@@ -57,6 +58,11 @@ CODES: dict[str, tuple[str, bool]] = {
         False,
     ),
     "paused": ("the run is waiting for answers", False),
+    "cannot_ask": (
+        "the run has a question, but cannot pause: that needs a store, a whole input, "
+        "and a mode and a format that can carry an answer",
+        False,
+    ),
     "already_answered": ("the question already has a different answer", False),
     "busy": ("the run or its thread is in use", True),
     "store_unavailable": ("the server cannot use its store", True),
@@ -77,6 +83,7 @@ _ENGINE_ERRORS: dict[str, type[HosepipeError]] = {
     "tool_calls_pending": ToolCallsPending,
     "answer_incomplete": AnswerIncomplete,
     "already_answered": AlreadyAnswered,
+    "cannot_ask": JobNeeded,
     "busy": JobBusy,
     "store_unavailable": StorageError,
     "diverged": Diverged,

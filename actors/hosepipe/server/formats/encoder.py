@@ -30,6 +30,7 @@ _STATUSES = {
     "too_many_runs": 429,
     "budget_exceeded": 429,
     "rate_limited": 429,
+    "cannot_ask": 501,
     "provider_error": 502,
     "provider_auth": 502,
     "unknown_model": 502,

@@ -35,6 +35,7 @@ const FAILURES = {
   unknown_run: "The server no longer has this answer, so it cannot carry on.",
   cursor_too_old: "The server no longer has the next part of this answer.",
   tool_calls_pending: "The model asked for a tool that this server cannot run.",
+  cannot_ask: "The answer needs to ask you something, but this server has no store to wait in.",
   cancelled: "The server stopped this answer, because the page was away too long or another tab asked it to.",
   unauthorized: "The server stopped accepting your token.",
   internal: "Something went wrong on the server. Its log has the details.",
