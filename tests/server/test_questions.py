@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from hosepipe import Chat, Pipe, ask, current_run, node, tool
+from hosepipe import Chat, Pipe, ask, current_run, node, step, tool
 from hosepipe.events import Reasoning, ToolCall
 from hosepipe.guards import redact
 from hosepipe.jobs import MemoryStore, SQLiteStore
@@ -310,3 +310,24 @@ async def test_a_run_that_cannot_pause_says_so_and_pays_nothing(launch, store, m
         while (frame := await wire.receive())["type"] in ("chunks", "credit"):
             pass
     assert (frame["code"], frame["retryable"], refunds.paid) == ("cannot_ask", False, [])
+
+
+async def test_a_client_is_not_sent_the_arguments_of_an_interrupted_step(launch, store):
+    has_begun = trio.Event()
+
+    async def charge(key):
+        has_begun.set()
+        await trio.sleep_forever()
+
+    async def pay(_):
+        await step(charge, "secret-1")
+
+    first, second = [await launch({"t": pay}, store=store) for _ in "ab"]
+    async with connect(first) as wire:
+        await wire.start("t")
+        await has_begun.wait()
+        await first.drain(0)
+    async with connect(second) as wire:
+        await wire.send("resume", after=0)
+        (question,) = (await wire.finish())[1]["questions"]
+    assert (question["kind"], question["value"]) == ("interrupted", {"id": "", "name": "charge", "input": {}})

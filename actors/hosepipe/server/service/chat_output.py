@@ -86,6 +86,8 @@ class ShownCalls:
                 shown_id = next((one for one in self._matching(call.id) if one not in taken), call.id)
                 taken.add(shown_id)
                 value = {"id": shown_id, "name": call.name, "input": to_data(call.input)}
+                if question.kind == "interrupted" and not call.id:
+                    value["input"] = {}  # A step's arguments come from the owner's code, and may be secret.
             else:
                 value = to_data(question.shown)
             about = {"id": question.id, "kind": question.kind, "path": list(question.path)}
