@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from hosepipe import AnswerIncomplete, Chat, Paused, Pipe, ToolCall
+from hosepipe import AnswerIncomplete, Chat, ConfigurationError, Paused, Pipe, Pipeline, ToolCall
 from hosepipe.events import Usage
 from hosepipe.jobs import MemoryStore
 from hosepipe.models import Report
@@ -98,3 +98,16 @@ async def test_the_job_of_a_server_that_shuts_down_goes_on_at_another(launch, ne
         await first.drain(0)
         assert items + await read_all(reader) == [f"{number} " for number in range(30)]
     assert proxy.connections == 2
+
+
+async def test_a_remote_stage_takes_the_thread_of_the_call_around_it(launch):
+    chat = Chat(Pipe(Scripted("Hello")))
+    server = await launch({"chat": chat, "plain": Pipe(Scripted("Plain"))})
+    remote, plain = Remote(server.url, "chat"), Remote(server.url, "plain")
+    assert await Pipeline(plain, remote).invoke("Hi", thread="t2") == "Hello"
+    assert await Pipeline(plain).invoke("Hi", thread="no id") == "Plain"
+    with pytest.raises(RemoteError, match="thread"):
+        await Pipeline(remote).invoke("Hi", thread="no id")
+    with pytest.raises(ConfigurationError, match="turn="):
+        await remote.invoke("Hi", turn="a")
+    assert [thread.name for thread in await chat.threads("local")] == ["t2"]

@@ -54,8 +54,8 @@ class Remote(Runnable[Any, Any]):
     Each call has its own connection, and resumes the run if that is lost. A slow reader slows the remote run, and
     stopping the call stops it. Values cross as JSON. A call that fails raises `RemoteError`.
 
-    A call's `thread=` is passed on to a served `Chat`. A run that has questions raises `Paused`, and `resume`
-    carries it on. The call's result has the remote run's stop reason and usage.
+    The `thread=` of its call, or of the call around it, is passed on to a served `Chat`. A run that has questions
+    raises `Paused`, and `resume` carries it on. The call's result has the remote run's stop reason and usage.
 
     Args:
         url: The server's WebSocket, such as `ws://127.0.0.1:8765/ws`.
@@ -138,6 +138,10 @@ class Remote(Runnable[Any, Any]):
 
     async def perform(self, run: RunContext, mode: Mode, source: Any, out: Any) -> Any:
         """Run the target on the server. See `Runnable.perform`."""
+        if run.options.get("turn") is not None:
+            raise ConfigurationError(
+                "a server names its own turns, so turn= cannot make a remote call safe to repeat"
+            )
         for _ in range(len(self._unconfirmed)):
             if self._unconfirmed:
                 await self._confirm(self._unconfirmed.popleft())
@@ -171,6 +175,8 @@ class Remote(Runnable[Any, Any]):
                 start["input"] = source if isinstance(source, str) else to_data(source)
             if (thread := run.options.get("thread")) is not None:
                 start["thread"] = thread
+            elif outer := [one.options["thread"] for one in run.ancestors() if one.options.get("thread")]:
+                start["outer_thread"] = outer[0]
             return RemoteRunState(queue, start)
         except (TypeError, ValueError) as error:
             raise ConfigurationError(f"the input of a remote run must be JSON data: {error}") from error

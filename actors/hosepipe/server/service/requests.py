@@ -39,6 +39,7 @@ class RunRequest(ClientData):
         window: How many items may be sent beyond the last acknowledged one. With None, sending acknowledges.
         tree: Whether to publish notices that describe the run's actors.
         thread: For a `Chat`, the conversation to carry on.
+        outer_thread: The thread of the client's call around this one. Only a `Chat` with no `thread` uses it.
         again: If the request was sent before, a `RunService.stamp` from before the first time.
     """
 
@@ -49,6 +50,7 @@ class RunRequest(ClientData):
     window: PositiveCount | None = None
     tree: bool = False
     thread: RunId | None = None
+    outer_thread: str | None = None
     again: str | None = None
 
 

@@ -26,7 +26,7 @@ from .inputs import accept_input, accept_turn, estimate_size
 from .job_subscription import JobSubscription
 from .jobs import ServedJobs
 from .pool import RunPool
-from .requests import RunRequest
+from .requests import RunRequest, validate
 from .served_job import ServedJob
 from .served_run import ServedRun
 from .subscription import LogSubscription, Subscription, wait_until
@@ -386,7 +386,9 @@ class RunService:
         target = self.targets[request.target]
         if request.thread is not None or isinstance(target, Chat):
             self.chats.find(request.target)
-            request = request.model_copy(update={"thread": request.thread or DEFAULT_THREAD})
+            thread = request.thread or request.outer_thread or DEFAULT_THREAD
+            validate(RunRequest, {"run": request.run, "target": request.target, "thread": thread})
+            request = request.model_copy(update={"thread": thread})
         if request.mode in STREAMS_IN:
             return request
         accepted = accept_input(request.input, self.allow, target)
