@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
+from weakref import WeakValueDictionary
 
 import trio
 from trio.lowlevel import RunVar
@@ -31,12 +32,14 @@ _LINK_TARGET = re.compile(r"https?://|mailto:", re.IGNORECASE)
 Node: TypeAlias = str | dict[str, Any]
 
 _parsing: RunVar[trio.CapacityLimiter] = RunVar("parsing")
+_identities: RunVar[WeakValueDictionary[str, trio.Lock]] = RunVar("parsing identities")
 
 
-async def parse_markdown(text: str) -> list[dict[str, Any]]:
+async def parse_markdown(text: str, identity: str) -> list[dict[str, Any]]:
     """Return the top-level blocks of `text`. Each has `line`, the number of its first line, counting from 0.
 
-    One text is parsed at a time, in a worker thread, so that the server's runs go on meanwhile.
+    One text is parsed at a time, in a worker thread, so that the server's runs go on meanwhile. Each
+    `identity` has one place in the queue, so one that sends many texts delays only its own.
 
     Raises:
         Refusal: With `too_large`, if the text or its tree is past the limit, or with `overloaded`.
@@ -45,8 +48,10 @@ async def parse_markdown(text: str) -> list[dict[str, Any]]:
         raise Refusal("too_large", f"Markdown may have {MAX_CHARACTERS} characters")
     limiter = _parsing.get(trio.CapacityLimiter(1))
     _parsing.set(limiter)
+    _identities.set(locks := _identities.get(WeakValueDictionary()))
     with trio.move_on_after(_MAX_WAIT):  # A parse that has begun is finished.
-        return await trio.to_thread.run_sync(_parse, text, limiter=limiter)
+        async with locks.setdefault(identity, trio.Lock()):
+            return await trio.to_thread.run_sync(_parse, text, limiter=limiter)
     raise Refusal("overloaded", "the server is busy with other Markdown")
 
 

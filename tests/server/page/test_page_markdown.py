@@ -2,9 +2,11 @@
 
 import re
 import threading
+from contextlib import AsyncExitStack
 
 import pytest
 import trio
+import trio.testing
 from markdown_it import MarkdownIt
 
 from tests.server.targets import echo
@@ -74,6 +76,28 @@ async def test_a_text_does_not_wait_long_behind_another_clients(parse, monkeypat
         reply = await parse("quick")
         may_finish.set()
     assert reply == "overloaded"
+
+
+async def test_identities_take_turns_at_the_parser(launch, monkeypatch):
+    parsed, may_finish = [], threading.Event()
+
+    def parse_slowly(_, text):
+        parsed.append(text)
+        may_finish.wait(20)
+        return []
+
+    monkeypatch.setattr(MarkdownIt, "parse", parse_slowly)
+    server = await launch({"echo": echo}, authenticate=lambda credentials: credentials.token)
+    async with AsyncExitStack() as stack:
+        users = ["ann"] * 4 + ["bob"]
+        wires = [await stack.enter_async_context(connect(server, user)) for user in users]
+        for user, wire in zip(users, wires, strict=True):
+            await wire.send(type="markdown", text=user)
+        await trio.testing.wait_all_tasks_blocked(0.01)
+        may_finish.set()
+        for wire in wires:
+            await wire.receive()
+    assert "bob" in parsed[:2]
 
 
 async def test_only_the_pages_own_files_are_served(launch):

@@ -64,7 +64,7 @@ class Session:
         if isinstance(message, Hello):
             await self.queue.reply(dumps({"type": "hello", **self._offer()}))
         elif isinstance(message, ParseMarkdown):
-            await self.queue.reply(await _answer_with_blocks(message))
+            await self.queue.reply(await _answer_with_blocks(message, self._identity))
         elif isinstance(message, ListThreads):
             await self.queue.reply(await self._answer_about_threads(message))
         else:
@@ -175,9 +175,9 @@ class Session:
         await queue.reply(frame(run, failure(refusal), seq=seq))
 
 
-async def _answer_with_blocks(message: ParseMarkdown) -> str:
+async def _answer_with_blocks(message: ParseMarkdown, identity: Identity) -> str:
     try:
-        blocks = await parse_markdown(message.text)
+        blocks = await parse_markdown(message.text, identity.digest)
     except Refusal as refusal:
         return frame(None, failure(refusal), request=message.request, seq=0)
     return dumps({"type": "markdown", "request": message.request, "blocks": blocks})
