@@ -221,3 +221,21 @@ async def test_the_tree_shows_a_slow_consumer(on_log):
     (queue,) = top["queues"]
     assert "sluggish" in queue["name"]
     assert (queue["buffered"], queue["capacity"], queue["dropped"]) == (4, 4, 18)
+
+
+@pytest.mark.parametrize(
+    ("header", "afar", "near"),
+    [
+        ("X-Forwarded-For", "127.0.0.1, 192.0.2.1", "::1, 127.0.0.1:4000"),
+        ("X-Real-IP", "2001:db8::1", "::ffff:127.0.0.1"),
+        ("Forwarded", "proto=https;For=192.0.2.1", 'for="[::1]:4000";proto=http'),
+    ],
+)
+async def test_with_no_token_a_client_behind_a_proxy_is_not_local(launch, header, afar, near):
+    server, proxied = await launch(CHAT), await launch(CHAT, hosts=["app.example"])
+    asked = [(server, afar), (server, near), (proxied, afar)]
+    assert [(await http(one, "/ws", **UPGRADE, **{header: text}))[0] for one, text in asked] == [
+        403,
+        101,
+        101,
+    ]

@@ -118,6 +118,20 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _forwarded_for(headers: Mapping[str, str]) -> list[str]:
+    """Return the addresses of the clients that proxies say they have passed a request on for."""
+    listed = [
+        one
+        for name in ("x-forwarded-for", "x-real-ip")
+        if name in headers
+        for one in headers[name].split(",")
+    ]
+    listed += re.findall(r'for="?([^;,"]*)', headers.get("forwarded", ""), re.IGNORECASE)
+    return [
+        match[1] or match[2] if (match := _HOST.fullmatch(one)) else one for one in map(str.strip, listed)
+    ]
+
+
 def _normalize_names(what: str, given: Iterable[str]) -> set[str]:
     if isinstance(given, str):
         raise ConfigurationError(f"{what} are given as a list")
@@ -160,6 +174,8 @@ class Access:
         self._hosts = {"localhost", (host or "localhost").lower(), *listed}
         # An ASGI app is not told its own names. A page on a name that was pointed here has no credentials.
         self._takes_any_host = host is None and not self._is_open and not listed
+        # An owner who lists `hosts` knows of the proxy in front, which may do the authenticating.
+        self._expects_proxy = bool(listed)
         self.origins = _normalize_names("origins", origins)
 
     def _knows_host(self, headers: Mapping[str, str]) -> bool:
@@ -185,7 +201,8 @@ class Access:
 
     def check_address(self, headers: Mapping[str, str], peer: str | None) -> None:
         """Raise `AccessDenied` unless `Host` names this server and, if it has no token, `peer` is loopback."""
-        if self._is_open and not _is_loopback(peer or ""):
+        peers = [peer or "", *([] if self._expects_proxy else _forwarded_for(headers))]
+        if self._is_open and not all(map(_is_loopback, peers)):
             raise AccessDenied(403, "With no `token` or `authenticate`, only loopback clients are served.")
         if not self._knows_host(headers):
             raise AccessDenied(403, "This Host is not allowed. The server's owner can add it to `hosts`.")
