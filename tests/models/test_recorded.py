@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 from pathlib import Path
 
 import pytest
@@ -119,3 +120,22 @@ async def test_the_facts_of_the_provider_reach_handlers_in_a_recording_and_a_rep
     for _ in range(2):
         await Pipe(Recorded(Guarded("ok"), tmp_path / "tape.json")).invoke("hi", handlers=[Watch()])
     assert seen == ["g1", "g1"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_processes_that_record_one_tape_lose_no_call(tmp_path):
+    tape, processes = tmp_path / "tape.json", multiprocessing.get_context("fork")
+    pipe, ready = Pipe(Recorded(Scripted("ok"), tape)), processes.Barrier(2)
+
+    def record(name):
+        ready.wait()
+        for number in range(20):
+            trio.run(pipe.invoke, f"{name} {number}")
+
+    workers = [processes.Process(target=record, args=[name]) for name in "ab"]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert len(json.loads(tape.read_text())["calls"]) == 40
+    assert list(tmp_path.iterdir()) == [tape]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-import os
 import threading
+import time
 from collections.abc import Iterable
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -21,6 +22,7 @@ TAPE_FORMAT = 1
 _DELTA_TYPES = {kind.__name__: kind for kind in get_args(Delta) if kind is not str}
 #: Fields that depend on where a call is made, and not on what is asked.
 _LOCAL_FIELDS = ("origin", "max_frame_bytes")
+_LOCK_SECONDS = 10
 _write_lock = threading.Lock()
 
 
@@ -76,17 +78,31 @@ def read_tape(path: Path) -> list[RecordedCall]:
 def append_to_tape(path: Path, request: dict[str, Any], deltas: Iterable[Delta]) -> None:
     """Add a call to a tape, which need not exist. The file is replaced whole, so it is never half written."""
     call = {"request": request, "deltas": [_dump_delta(delta) for delta in deltas]}
+    path.parent.mkdir(parents=True, exist_ok=True)
     with _write_lock:
-        calls = [*(_stored_calls(path) if path.exists() else ()), call]
-        text = json.dumps({"version": TAPE_FORMAT, "calls": calls}, indent=2, ensure_ascii=False)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+        draft = _claim_draft(path)
         try:
+            calls = [*(_stored_calls(path) if path.exists() else ()), call]
+            text = json.dumps({"version": TAPE_FORMAT, "calls": calls}, indent=2, ensure_ascii=False)
             # Half a surrogate pair becomes its JSON escape.
             draft.write_bytes(f"{text}\n".encode(errors="backslashreplace"))
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        except BaseException:
+            draft.unlink()
+            raise
+        draft.replace(path)
+
+
+def _claim_draft(path: Path) -> Path:
+    """Create the file that is to replace a tape. Only one process can, so it is also their lock."""
+    draft, deadline = path.with_name(f".{path.name}.lock"), time.monotonic() + _LOCK_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(FileExistsError):
+            draft.touch(exist_ok=False)
+            return draft
+        time.sleep(0.002)
+    raise ConfigurationError(
+        f"the tape {path} is locked; if no other process is recording it, delete {draft}"
+    )
 
 
 def _stored_calls(path: Path) -> list[Any]:
