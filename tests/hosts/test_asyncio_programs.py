@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 import trio
 
-from hosepipe import Handler, Limited, Pipe, ProviderError, ToolCall, each, node, on_trio
+from hosepipe import ConfigurationError, Handler, Limited, Pipe, ProviderError, ToolCall, each, node, on_trio
 from hosepipe.testing import Scripted
 
 WORDS = [f"{number} " for number in range(200)]
@@ -85,6 +85,15 @@ async def test_a_node_whose_cleanup_fails_is_not_taken_for_a_timeout():
     caller = asyncio.ensure_future(node(untidy).invoke(1))
     with pytest.raises(KeyError):
         await caller
+
+
+@pytest.mark.parametrize("other_loop", [trio.run, lambda read: asyncio.run(read())], ids=["trio", "asyncio"])
+async def test_a_loop_in_another_thread_cannot_read_a_stream(other_loop):
+    async with Pipe(Scripted("a b")).stream("hi") as chunks:
+        for read in chunks.concat, chunks.receive:
+            with pytest.raises(ConfigurationError, match="another thread"):
+                await asyncio.to_thread(other_loop, read)
+        assert await chunks.concat() == "a b"
 
 
 async def test_reads_that_time_out_lose_and_repeat_nothing():

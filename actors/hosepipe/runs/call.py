@@ -27,6 +27,7 @@ from ..streams import (
     without_chunk_limit,
 )
 from .base import STREAMS_IN, STREAMS_OUT, Mode, RunnableBase
+from .call_reader import CallReader
 from .context import enclosing_run
 from .execute import execute
 from .observers import Observers
@@ -117,7 +118,7 @@ class Call:
         else:
             out, self._result_so_far = runnable.track_output(self.run, channel)
         self._start(self._nursery, out)
-        return Reader(channel, self._snapshot)
+        return CallReader(channel, self._snapshot)
 
     @enable_ki_protection
     async def __aexit__(self, kind: object, left_by: BaseException | None, traceback: object) -> None:
