@@ -2,9 +2,10 @@
 
 import pytest
 import trio
+import trio.testing
 
 from hosepipe import AnswerIncomplete, Chat, ConfigurationError, Paused, Pipe, Pipeline, ToolCall
-from hosepipe.events import Usage
+from hosepipe.events import Output, Usage
 from hosepipe.jobs import MemoryStore
 from hosepipe.models import Report
 from hosepipe.server import Remote, RemoteError
@@ -111,3 +112,16 @@ async def test_a_remote_stage_takes_the_thread_of_the_call_around_it(launch):
     with pytest.raises(ConfigurationError, match="turn="):
         await remote.invoke("Hi", turn="a")
     assert [thread.name for thread in await chat.threads("local")] == ["t2"]
+
+
+@pytest.mark.parametrize("how", ["events", "job"])
+async def test_a_thread_keeps_what_a_reader_of_events_or_of_a_job_took(launch, how):
+    chat = Chat(Pipe(Scripted(WORDS)))
+    remote, taken = Remote((await launch({"t": chat})).url, "t"), []
+    call = remote.events("hi") if how == "events" else remote.stream("hi", job=MemoryStore().job("a"))
+    async with call as reader:
+        while len(taken) < 2:
+            if isinstance(item := await reader.receive(), str | Output):
+                taken.append(item)
+        await trio.testing.wait_all_tasks_blocked(0.01)
+    assert [turn.text for turn in await chat.turns("local")] == ["".join(WORDS[:2])]

@@ -64,7 +64,7 @@ class ReaderProgress:
                 await self._channel.drain()
 
 
-#: By the id of a chat's run whose caller reads a channel. The call adds it, and the run takes it.
+#: By the id of a chat's run, or a remote one, whose caller reads a channel. The call adds it for the run to use.
 progress_of: WeakValueDictionary[str, ReaderProgress] = WeakValueDictionary()
 
 

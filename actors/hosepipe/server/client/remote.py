@@ -7,14 +7,14 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from typing import Any, NamedTuple, Unpack
-from weakref import WeakValueDictionary
 
 from attrs import evolve, fields_dict
 
+from ...chat.delivery import ReaderProgress, progress_of
 from ...errors import AnswerIncomplete, ConfigurationError, Paused
-from ...events import CallMetadata, Result, Usage, as_messages, to_data
+from ...events import CallMetadata, Event, Result, Usage, as_messages, to_data
 from ...hosts import on_user_loop
-from ...jobs import Question
+from ...jobs import Job, Question
 from ...runs import STREAMS_IN, STREAMS_OUT, Mode, NoItems, Options, RunContext, Runnable
 from ...runs.results import ResultSource
 from ...runs.snapshots import OutputRecord
@@ -34,18 +34,6 @@ class _Resumption(NamedTuple):
     run: str
     answers: Mapping[str, Any]
     after: int
-
-
-class _CallerOutput(OutputRecord):
-    """The sink of a caller that reads a stream, with the channel that tells how much it has read."""
-
-    def __init__(self, run: RunContext, channel: Channel[Any]) -> None:
-        super().__init__(run, channel)
-        self.channel = channel
-
-
-#: By the id of a remote run whose caller reads a stream.
-_caller_outputs: WeakValueDictionary[str, _CallerOutput] = WeakValueDictionary()
 
 
 class Remote(Runnable[Any, Any]):
@@ -133,8 +121,13 @@ class Remote(Runnable[Any, Any]):
         return self.stream_sync(_Resumption(run, answers or {}, after), **options)
 
     def track_output(self, run: RunContext, channel: Channel[Any]) -> tuple[Sink[Any], Callable[[], Result]]:
-        output = _caller_outputs[run.id] = _CallerOutput(run, channel)
-        return output, output.snapshot
+        output = OutputRecord(run, channel)
+        progress_of[run.id] = progress = ReaderProgress(channel, output)
+        return progress, output.snapshot
+
+    def output_as_events(self, run: RunContext, events: Channel[Event]) -> Sink[Any]:
+        progress_of[run.id] = progress = ReaderProgress(events, super().output_as_events(run, events))
+        return progress
 
     async def perform(self, run: RunContext, mode: Mode, source: Any, out: Any) -> Any:
         """Run the target on the server. See `Runnable.perform`."""
@@ -186,7 +179,10 @@ class Remote(Runnable[Any, Any]):
     ) -> Any:
         """Read the run until it ends or pauses. The caller's reader began after the first `skipped` items."""
         connector = Connector(self._endpoint, state, self._timeout, self._reconnect_for)
-        caller = _caller_outputs.get(run.id) if run.journal is None else None
+        job = run.options.get("job")
+        # A caller inside a job may stop reading to wait for an answer, and the pause must not wait for that.
+        caller = progress_of.get(run.id) if run.journal is None or job is not None else None
+        had = job.skipped if isinstance(job, Job) else 0
         try:
             async with open_unwrapping_nursery(stop=True) as nursery:
                 nursery.start_soon(connector.run, name=f"hosepipe connection of {run.label}")
@@ -195,10 +191,10 @@ class Remote(Runnable[Any, Any]):
                 try:
                     if mode not in STREAMS_OUT:
                         return await state.concat()
-                    await _pass_on(state, out, run, caller)
+                    await _pass_on(state, out, run, caller, had)
                 finally:
                     was_over = state.is_over
-                    state.stop(None if caller is None else skipped + caller.channel.read_count)
+                    state.stop(None if caller is None else skipped + had + caller.taken())
                     connector.stop()
                     run.counters.repeated_after_reconnect += state.repeated
         finally:
@@ -213,15 +209,20 @@ class Remote(Runnable[Any, Any]):
             self._unconfirmed.append(connector)
 
 
-async def _pass_on(state: RemoteRunState, out: Any, run: RunContext, caller: _CallerOutput | None) -> None:
-    """Give the items to `out`. For a `Chat`'s turn, wait until the caller has read them, as it may yet stop."""
+async def _pass_on(
+    state: RemoteRunState, out: Any, run: RunContext, caller: ReaderProgress | None, had: int
+) -> None:
+    """Give the items to `out`. For a `Chat`'s turn, wait until the caller has read them, as it may yet stop.
+
+    The caller `had` the first items from an earlier call of its job.
+    """
     error = None
     try:
         await drive(state, out, run.meter)
     except Exception as failure:
         error = failure
     if state.is_turn and caller is not None:
-        await caller.channel.drain()
+        await caller.wait_for(run.meter.count - had)
     if error is not None:
         raise error
 
