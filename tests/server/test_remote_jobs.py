@@ -6,10 +6,11 @@ import trio.testing
 
 from hosepipe import AnswerIncomplete, Chat, ConfigurationError, Paused, Pipe, Pipeline, ToolCall
 from hosepipe.events import Output, Usage
-from hosepipe.jobs import MemoryStore
+from hosepipe.jobs import MemoryStore, StepFailed
 from hosepipe.models import Report
 from hosepipe.server import Remote, RemoteError
 from hosepipe.testing import Scripted
+from tests.jobs.support import crash_when, paused, read
 from tests.server.refunds import CALL, Refunds
 from tests.server.targets import counting
 from tests.server.wire import Proxy, until
@@ -125,3 +126,33 @@ async def test_a_thread_keeps_what_a_reader_of_events_or_of_a_job_took(launch, h
                 taken.append(item)
         await trio.testing.wait_all_tasks_blocked(0.01)
     assert [turn.text for turn in await chat.turns("local")] == ["".join(WORDS[:2])]
+
+
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize("answer", ["retry", {"result": "by hand"}, "fail", None])
+async def test_a_job_asks_before_it_starts_an_interrupted_remote_run_again(launch, answer, streams):
+    paid, job = [], MemoryStore().job("a")
+
+    async def pay(text):
+        paid.append(text)
+        await trio.sleep(100 if len(paid) == 1 else 0)
+        return "paid"
+
+    remote = Remote((await launch({"t": pay})).url, "t", idempotent=answer is None)
+
+    async def call():
+        return (
+            "".join(await read(remote.stream("5", job=job))) if streams else await remote.invoke("5", job=job)
+        )
+
+    await crash_when(lambda: paid, call())
+    if answer is not None:
+        (question,) = await paused(call())
+        assert (question.kind, question.value.input) == ("interrupted", {"input": "5"})
+        await job.answer(question.id, answer)
+    if answer == "fail":
+        with pytest.raises(StepFailed):
+            await call()
+    else:
+        assert [await call(), await call()] == ["by hand" if isinstance(answer, dict) else "paid"] * 2
+    assert len(paid) == (2 if answer in ("retry", None) else 1)

@@ -154,15 +154,16 @@ class TurnRun:
         called = {
             part.name for message in turn.answer for part in message.parts if isinstance(part, ToolCall)
         }
+        suspects = [self._runnable]
         # The thread has the calls of only the chat's own pipe, and only once the turn has ended.
-        is_known = self._is_pipe and turn.status != "unfinished"
-        for child in self._runnable.children():
-            is_uncalled = is_known and child.edge == "tool" and child.name not in called
-            if not is_uncalled and _has_effects(child.runnable, set()):
-                raise Diverged(
-                    f"the turn {turn.id!r} did not finish, and may have run a tool that is not idempotent; "
-                    "send the message as a new turn, or give turns a job= so that they carry on"
-                )
+        if self._is_pipe and turn.status != "unfinished":
+            children = self._runnable.children()
+            suspects = [one.runnable for one in children if one.edge != "tool" or one.name in called]
+        if any(_has_effects(one, set()) for one in suspects):
+            raise Diverged(
+                f"the turn {turn.id!r} did not finish, and may have run a tool that is not idempotent; "
+                "send the message as a new turn, or give turns a job= so that they carry on"
+            )
 
     async def _execute_and_store(self, lease: Lease, turn: Turn) -> Any:
         try:

@@ -48,12 +48,13 @@ class Activity:
         has_own_work: False for a graph, which only passes data between its nodes.
         is_node: Whether it runs a function of the user's as a node.
         is_effect: Whether it is a tool or a step that has begun, and so must not be cut short.
+        can_suspend: Whether such an effect may run again if a pause cancels it while it waits.
         address: Where an effect that has begun is recorded.
         timeout: The cancel scope of a tool that has begun.
         scope: Covers the run. It is cancelled ahead of a pause to free any lock that the run holds.
     """
 
-    has_own_work = True
+    has_own_work = can_suspend = True
     is_effect = is_node = False
     address: tuple[str, ...] = ()
     timeout: trio.CancelScope | None = None

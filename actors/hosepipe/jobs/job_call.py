@@ -178,7 +178,8 @@ class JobCall(RunJournal):
 
     def _add_suspensions(self) -> None:
         for activity in self.job.suspended:
-            self.job.writer.add("suspend", activity.address)
+            if activity.can_suspend:
+                self.job.writer.add("suspend", activity.address)
 
     async def _pause(self, run: RunContext) -> Paused:
         questions = sorted(self.job.asked, key=lambda one: one.order)

@@ -29,7 +29,7 @@ from ..errors import (
 from ..events import ToolCall
 from ..models import Model, ModelCall
 from ..runs import STREAMS_IN, STREAMS_OUT, FanInOrder, Mode, RunContext, RunnableBase, annotations_of
-from ..streams import SingleValue
+from ..streams import NO_DEFAULT, SingleValue
 from .activity import Activity, WatchedSink
 from .asking import get_answer
 from .caught import FailedCalls, is_caused_by
@@ -230,13 +230,36 @@ class RunJournal:
         is_recorded = runnable.record and run.kind != "graph"
         if is_recorded and mode in STREAMS_OUT:
             out = self._items = ItemRecorder(out, run, self.types)
-        value = await runnable.perform(run, mode, source, out)
+        if run.kind == "remote" and not getattr(runnable, "idempotent", False):
+            value = await self._perform_remote(mode, source, out)
+        else:
+            value = await runnable.perform(run, mode, source, out)
         await self._check_all_reached()
         if is_recorded and not ended_early(run):
             await self._end(output_fields(value, self._items, run, self.types))
         elif run.kind == "graph" and not entry.is_finished:
             self.place.add("graph_end")
         return value
+
+    async def _perform_remote(self, mode: Mode, source: Any, out: Any) -> Any:
+        """Run a `Remote` as an effect, since this journal does not hold what the server has done for it."""
+        run, request = self._run, {} if mode in STREAMS_IN else {"input": source}
+        in_doubt = self.place.entry.in_doubt
+        choice: Any = (
+            await self._ask_interrupted(ToolCall("", run.name, request), Any) if in_doubt else "retry"
+        )
+        if choice == "fail":
+            raise _interrupted(run)
+        if choice != "retry":
+            return await give_output(run, mode, out, {"value": choice["result"]}, lambda one: one, NO_DEFAULT)
+        self._activity.can_suspend = False
+        await self.begin_effect(None)
+        return await self._runnable.perform(run, mode, source, out)
+
+    async def _ask_interrupted(self, request: Any, result_type: Any) -> Any:
+        return await get_answer(
+            self.job, self._run, self._activity, self.place, "interrupted", request, result_type
+        )
 
     async def _wait_to_be_stopped_again(self) -> None:
         """If its caller gave up on this run before, as by a timeout, and went on, let the replay do the same."""
@@ -371,14 +394,10 @@ class RunJournal:
         job, run, choice = self.job, self._run, "retry"
         await self._wait_to_be_stopped_again()
         if self.place.entry.in_doubt and not idempotent:
-            result_type = Any if run.edge == "tool" else self._result_type()
-            choice = await get_answer(
-                job, run, self._activity, self.place, "interrupted", request, result_type
-            )
+            choice = await self._ask_interrupted(request, Any if run.edge == "tool" else self._result_type())
         try:
             if choice == "fail":
-                failure = ToolError if run.kind == "tool" else StepFailed
-                raise failure(f"{run.name} was interrupted, and it is not known whether it took effect.")
+                raise _interrupted(run)
             value = await work() if choice == "retry" else choice["result"]  # type: ignore[index]
         except Exception as error:
             self._activity.is_effect = False
@@ -463,6 +482,11 @@ class RunJournal:
                 if journal._run.kind != "graph":
                     journal._updates[id(update)] = (update, data)
                 journal = journal._parent
+
+
+def _interrupted(run: RunContext) -> Exception:
+    failure = ToolError if run.kind == "tool" else StepFailed
+    return failure(f"{run.name} was interrupted, and it is not known whether it took effect.")
 
 
 def _is_same_work(one: RunnableBase, other: RunnableBase) -> bool:

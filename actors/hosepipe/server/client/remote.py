@@ -56,6 +56,7 @@ class Remote(Runnable[Any, Any]):
         reconnect_for: Seconds to keep trying after a connection is lost. A first connection is tried once.
         on_question: A sync or async function that takes a `Question` and returns its answer. With one, a call
             carries on by itself and does not raise `Paused`.
+        idempotent: Whether a job may start the remote run again, without asking, after it was interrupted.
 
     Raises:
         ConfigurationError: If an argument is malformed.
@@ -76,6 +77,7 @@ class Remote(Runnable[Any, Any]):
         timeout: float = 10,
         reconnect_for: float = 30,
         on_question: Callable[[Question], Any] | None = None,
+        idempotent: bool = False,
     ) -> None:
         super().__init__(name or target)
         check_positive("window", window, whole=True)
@@ -87,7 +89,7 @@ class Remote(Runnable[Any, Any]):
         self.url, self.target, self.window = url, target, window
         self._endpoint = Endpoint.from_url(url, token, ssl_context)
         self._timeout, self._reconnect_for = timeout, reconnect_for
-        self._on_question = on_question
+        self._on_question, self.idempotent = on_question, idempotent
         #: Stops that no server has confirmed. They are sent again before the next call, which may share a thread.
         self._unconfirmed: deque[Connector] = deque(maxlen=_MAX_UNCONFIRMED_STOPS)
 
