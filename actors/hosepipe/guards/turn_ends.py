@@ -43,12 +43,12 @@ class TurnEnds:
     def add(self, turn: str) -> None:
         """Remember the text of a turn that a paragraph break follows."""
         end = unescape(turn[-_LONGEST_SPELLING:]).rstrip()[-_REMEMBERED:]
-        if not (folded := _folded(_UNUSUAL_SPACE.split(end)[-1])):
+        if not (folded := _folded(_UNUSUAL_SPACE.split(end)[-1])[-_REMEMBERED:].lstrip()):
             return
         self._ends.add(folded)
         self._lengths.add(len(folded))
         if end[-1] not in self._last_characters:
-            self._last_characters += end[-1]
+            self._last_characters += end[-1] + folded[-1]
             self._candidates = re.compile(rf"[\s<](?<=(?i:[{re.escape(self._last_characters)}])[\s<])")
 
     def find(self, decoded: str, start: int) -> Iterator[int]:
