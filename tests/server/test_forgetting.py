@@ -19,9 +19,13 @@ async def run_and_forget(server, run="r"):
         assert (await wire.finish())[1]["type"] == "end"
     await until(lambda: server.replay_bytes > 0)
     async with connect(server) as wire:
-        await wire.start("other", run=f"after-{run}")
-        await wire.finish()
-    return stamp
+        # On Redis, the run's owner hears a moment later that its client has left. Until then there is no room.
+        for attempt in range(1000):
+            await wire.start("other", run=f"after-{run}-{attempt}")
+            if (await wire.finish())[1]["type"] == "end":
+                return stamp
+            await trio.sleep(0.005)
+    raise AssertionError("the run was never forgotten")
 
 
 @pytest.mark.parametrize("stamped", [True, False])

@@ -7,6 +7,7 @@ from math import inf
 import pytest
 import trio
 
+from hosepipe import node
 from hosepipe.models import ReadQueue
 from hosepipe.server import ServerLimits
 from hosepipe.server.failures import Refusal
@@ -72,7 +73,7 @@ async def test_a_long_queue_of_readers_counts_as_lag_though_each_pass_is_short(a
 
 @pytest.mark.parametrize(
     ("runs", "seconds", "limits"),
-    [(49, 1, {}), (100, 0.1, {}), (100, 1, {"lag": inf})],
+    [(49, 1, {}), (100, 0.05, {}), (100, 1, {"lag": inf})],
     ids=["few runs", "a little lag", "no limit"],
 )
 async def test_lag_that_refuses_nothing(autojump_clock, runs, seconds, limits):
@@ -100,3 +101,53 @@ async def test_lag_is_forgotten_once_the_runs_have_gone(autojump_clock):
         for _ in range(100):
             await start(service)
         assert service.runs == 100
+
+
+async def rush(service, count):
+    """Start `count` runs at once, and give the codes of the refusals."""
+    refusals = []
+
+    async def start_one():
+        try:
+            await start(service)
+        except Refusal as refusal:
+            refusals.append(refusal.code)
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(count):
+            nursery.start_soon(start_one)
+    return refusals
+
+
+async def test_a_rush_is_let_in_until_the_streams_lag_and_the_rest_is_refused(autojump_clock):
+    async def work_for_each_run(service):
+        while True:
+            autojump_clock.jump(service.runs * 0.0001)
+            await trio.lowlevel.checkpoint()
+
+    async with service_with(1, lag=0.1, grace=inf) as service, trio.open_nursery() as nursery:
+        nursery.start_soon(work_for_each_run, service)
+        refusals = await rush(service, 3000)
+        nursery.cancel_scope.cancel()
+    # A sample takes one to three passes, and with 1,000 runs a single pass is 0.1 s.
+    assert 330 < 3000 - len(refusals) <= 1100
+    assert set(refusals) == {"overloaded"}
+
+
+async def test_a_rush_that_only_lags_while_it_starts_is_let_in_whole(autojump_clock):
+    async def slow_to_start(_):
+        autojump_clock.jump(0.01)
+        yield "0"
+        await trio.sleep_forever()
+
+    async with open_run_service({"s": node(stream=slow_to_start)}) as service:
+        assert await rush(service, 500) == []
+        assert service.runs == 500
+
+
+async def test_a_client_with_runs_on_its_connection_never_waits_for_a_start(autojump_clock):
+    async with service_with(100) as service:
+        began = trio.current_time()
+        for number in range(100):
+            await service.start(ANN, RunRequest(run=f"n{number}", target="s", input="hi"), may_wait=False)
+        assert (service.runs, trio.current_time()) == (200, began)

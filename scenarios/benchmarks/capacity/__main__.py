@@ -1,6 +1,7 @@
 """The command line. Each trial is reported on stderr, and the table goes to stdout."""
 
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,8 +23,8 @@ def _check_names(names, known):
     return names or list(known)
 
 
-def _holds(gateway, case, seconds, certificate, streams):
-    outcome = run_trial(gateway, CASES[case], streams, seconds, certificate)
+def _holds(gateway, case, may_refuse, seconds, certificate, streams):
+    outcome = run_trial(gateway, replace(CASES[case], may_refuse=may_refuse), streams, seconds, certificate)
     verdict = "held" if outcome.held else "failed"
     print(f"{case}, {gateway}, {streams} streams: {verdict}; {outcome.details}", file=sys.stderr)
     return outcome.held
@@ -44,6 +45,9 @@ def main(
         int | None,
         Option(min=1, max=MOST_STREAMS, help="Make one trial with this many streams, and no search."),
     ] = None,
+    overload: Annotated[
+        bool, Option("--overload", help="With --at, let the gateway refuse streams, and measure the others.")
+    ] = False,
     start: Annotated[int, Option(min=10, max=MOST_STREAMS, help="Where each search begins.")] = 200,
     seconds: Annotated[float, Option(min=0.5, max=15, help="How long each trial measures.")] = 4,
 ):
@@ -53,6 +57,8 @@ def main(
     8 seconds, and a search about a minute.
     """
     cases, gateways = _check_names(cases, CASES), _check_names(gateways, GATEWAYS)
+    if overload and at is None:
+        raise typer.BadParameter("--overload needs --at")
     prepare_environment()
     with TemporaryDirectory() as directory:
         certificate = issue_certificate(Path(directory))
@@ -60,7 +66,7 @@ def main(
         def measure(case, gateway):
             if gateway in PEERS and not CASES[case].is_for_peers:
                 return "n/a"
-            holds = partial(_holds, gateway, case, seconds, certificate)
+            holds = partial(_holds, gateway, case, overload, seconds, certificate)
             if at is not None:
                 return "held" if holds(at) else "failed"
             return f"{most_that_hold(holds, start):,}"

@@ -10,6 +10,7 @@ from wsproto.events import Request, TextMessage
 from .model import ADDRESS, STAMP, now
 
 _ADDRESS = ADDRESS.encode()
+_RETRY_SECONDS = 1
 
 
 class Tally:
@@ -18,10 +19,13 @@ class Tally:
     Attributes:
         delays: For each chunk, the tenths of a millisecond since the model sent it.
         saw_address: Whether an answer arrived with its email address in it.
-        failure: The first refusal, error or lost connection, or None.
+        failure: The first error, lost connection or forbidden refusal, or None.
+        refused: The clients whose latest request was refused.
     """
 
-    def __init__(self):
+    def __init__(self, may_refuse):
+        self.may_refuse = may_refuse
+        self.refused = set()
         self.delays = []
         self.saw_address = False
         self.failure = None
@@ -43,8 +47,10 @@ class _Client(asyncio.Protocol):
         if self._is_new_answer:
             tally.saw_address |= _ADDRESS in data
             if b'"overloaded"' in data:
-                self._fail("a run was refused")
-            elif stamps:
+                self._on_refusal()
+                return
+            if stamps:
+                tally.refused.discard(self)
                 self._is_new_answer = False
                 self.flowing.set()
         if b'"error"' in data:
@@ -52,6 +58,14 @@ class _Client(asyncio.Protocol):
         elif self.END in data:
             self._is_new_answer = True
             self.ask("Go on.")
+
+    def _on_refusal(self):
+        if not self._tally.may_refuse:
+            self._fail("a run was refused")
+            return
+        self._tally.refused.add(self)
+        self.flowing.set()
+        asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.ask, "Try again.")
 
     def connection_lost(self, error):
         self._fail("a connection was lost")

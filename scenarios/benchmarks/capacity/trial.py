@@ -74,7 +74,7 @@ def _wait_until_listening(process, port):
 class _Load:
     def __init__(self, case, streams, client, port, process):
         self._case, self._streams, self._port, self._process = case, streams, port, process
-        self._tally, self._transports = Tally(), []
+        self._tally, self._transports = Tally(case.may_refuse), []
         self._new_client = partial(client, self._tally, f"127.0.0.1:{port}")
         self._client_tls = ssl.create_default_context() if case.client_tls else None
 
@@ -131,11 +131,14 @@ class _Load:
             return Outcome(False, tally.failure or "no chunk arrived")
         delays = sorted(tally.delays)
         median, p99 = (delays[int(len(delays) * share)] / 10 for share in (0.5, 0.99))
-        arrived = len(delays) / (self._streams * RATE * elapsed)
+        carried = self._streams - len(tally.refused)
+        arrived = len(delays) / (carried * RATE * elapsed)
         details = (
             f"{arrived:.0%} of chunks, delay median {median:g} ms and p99 {p99:g} ms, "
             f"{gateway_cpu / len(delays) * 1e6:.0f} µs CPU a chunk, generator at {own_cpu / elapsed:.0%} of a core"
         )
+        if tally.refused:
+            details = f"{carried} carried and the others refused, {details}"
         if own_cpu / elapsed > _BUSY_GENERATOR:
             details += ", WHICH MAY BE THE LIMIT"
         return Outcome(arrived >= case.least_share and p99 <= MAX_DELAY_MS, details)

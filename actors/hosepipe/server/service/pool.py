@@ -7,7 +7,6 @@ from weakref import WeakValueDictionary
 
 import trio
 
-from ...models import ReadQueue
 from ...runs import Handler, Options
 from ..failures import Refusal
 from ..limits import ServerLimits
@@ -25,6 +24,7 @@ class RunPool:
     Attributes:
         running: The runs that have not ended.
         quota: The memory that all runs may hold.
+        load: Tells when the server has room for another run.
         timers: Those of the runs, which transports may use too.
         draining: Whether new runs are refused because the server is shutting down.
     """
@@ -42,7 +42,7 @@ class RunPool:
         self._idle = trio.lowlevel.ParkingLot()
         self.timers = Timers()
         nursery.start_soon(self.timers.run, name="hosepipe timers")
-        self._load = LoadMonitor(nursery, self.running, limits.lag)
+        self.load = LoadMonitor(nursery, limits.lag)
 
     async def launch(
         self, identity: Identity, run: ServedRun, input_bytes: int, options: Options, *, replace: bool = False
@@ -50,6 +50,7 @@ class RunPool:
         """Create the run's entry and start its task. Return False if the log already has the run."""
         name, entry = run.request.run, None
         self._runs_by_identity[identity.digest] += 1
+        self.load.on_run_start()
         try:
             key = identity.key(name)
             entry = await self._log.create(key, run, run.request.window, run.first_notice, replace)
@@ -59,7 +60,6 @@ class RunPool:
         if entry is not None:
             run.open(entry, self._quota_of(identity), input_bytes, identity.value, self._nursery, self.timers)
             self.running.add(run)
-            self._load.on_new_run()
             options = {"context": identity.value, "handlers": self._handlers, **options}
             self._nursery.start_soon(self._execute, run, identity, options, name=f"hosepipe run {name}")
         return entry is not None
@@ -70,20 +70,19 @@ class RunPool:
             return Refusal("shutting_down")
         if self._runs_by_identity[identity.digest] >= (most := self._limits.runs_per_identity):
             return Refusal("too_many_runs", f"an identity may have {most} runs at once")
-        if self._load.is_overloaded:
+        if self.load.is_overloaded:
             return Refusal("overloaded", "the server is too busy for another run")
         return None if self._quota_of(identity).make_room() else Refusal("overloaded")
 
     async def _execute(self, run: ServedRun, identity: Identity, options: Options) -> None:
         try:
-            # Starting a run costs as much as dozens of reads, so it must not go ahead of them.
-            await ReadQueue.current().wait_for_turn()
             await run.execute(options)
         finally:
             self._release(run, identity)
 
     def _release(self, run: ServedRun, identity: Identity) -> None:
         self.running.discard(run)
+        self.load.on_run_end()
         self._runs_by_identity[identity.digest] -= 1
         if not self._runs_by_identity[identity.digest]:
             del self._runs_by_identity[identity.digest]

@@ -115,14 +115,18 @@ class RunService:
         """Return text that names this log and this moment, for a client to use as `RunRequest.again`."""
         return f"{self._log.epoch}@{time.time()}"  # Servers share the wall clock, and not trio's.
 
-    async def start(self, identity: Identity, request: RunRequest) -> None:
+    async def start(self, identity: Identity, request: RunRequest, *, may_wait: bool = True) -> None:
         """Start a run, unless `identity` already has one with that id. Call `subscribe` next, to read it.
+
+        In a rush of new runs, one that `may_wait` first waits for its turn.
 
         Raises:
             Refusal: If the target is unknown, the request is not allowed or its input is malformed, there is no
                 room for the run, or an earlier copy of the request may have run and been forgotten.
         """
         input_bytes, request = estimate_size(request.input), self._check(request)
+        if may_wait:
+            await self._pool.load.wait_for_room()
         await self._start(identity, request, self._jobs.new_run(identity, request), input_bytes)
 
     async def start_chat(
@@ -160,6 +164,7 @@ class RunService:
         request = request.model_copy(update={"input": value})
         served = self._jobs.new_run(identity, request, can_pause=can_pause, alias=alias)
         served.is_resumable = alias is not None or isinstance(served, ServedJob)
+        await self._pool.load.wait_for_room()
         await self._start(identity, request, served, history_size(history))
 
     async def start_trusted(

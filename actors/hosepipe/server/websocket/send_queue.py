@@ -57,6 +57,11 @@ class SendQueue:
         self._room_for_replies = ParkingLot()
 
     @property
+    def has_runs(self) -> bool:
+        """Whether the connection is subscribed to any run."""
+        return bool(self._deliveries)
+
+    @property
     def has_undelivered_endings(self) -> bool:
         """Whether a run has ended and the client has not yet been sent all of it."""
         return any(delivery.subscription.run_has_ended for delivery in self._deliveries.values())

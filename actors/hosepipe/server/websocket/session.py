@@ -137,7 +137,8 @@ class Session:
                 pass  # The client sent this before it saw the last message.
             case Start():
                 if subscription is None:
-                    await service.start(identity, message)
+                    # Waiting would hold up the acknowledgements and cancellations of this client's other runs.
+                    await service.start(identity, message, may_wait=not queue.has_runs)
                     subscription = await service.subscribe(identity, run, window=message.window)
                     queue.add(run, subscription, extras=message.extras)
             case Cancel():
