@@ -10,11 +10,12 @@ from hosepipe import ConfigurationError, Image, Message
 from hosepipe.events import Part
 
 Json: TypeAlias = dict[str, Any]
+_ABSENT: tuple[object, ...] = (None, "", [], {})
 
 
 def present(**fields: Any) -> Json:
     """Return the fields that are neither None nor empty. Zero and False are kept."""
-    return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
+    return {name: value for name, value in fields.items() if value not in _ABSENT}
 
 
 def merged(body: Json, extra: Mapping[str, Any]) -> Json:
@@ -31,6 +32,11 @@ def merged(body: Json, extra: Mapping[str, Any]) -> Json:
         else:
             body[name] = value
     return body
+
+
+def with_parts(message: Message, parts: list[Part]) -> Message:
+    """Return `message` with `parts`. Most turns of a long history are unchanged, and need no copy."""
+    return message if tuple(parts) == message.parts else Message(message.role, parts)
 
 
 def base64_text(data: bytes) -> str:

@@ -56,6 +56,13 @@ def _burst_and_paced(model, burst_goals, paced_factor):
     ]
 
 
+def _after_history(model):
+    title, load = "a whole one-chunk call after 100 messages", evolve(ONE, turns=100)
+    return _socket(
+        model, "history", title, load, TWICE, peers=(LANGCHAIN, DIRECT), floors=(), meter=cpu_per_run
+    )
+
+
 def _feature(job, title, load, *peers, name=None, floors=(LOOP,), **options):
     return Case(name or job, title, job, load, peers or (LANGCHAIN,), floors, (TWICE,), **options)
 
@@ -107,6 +114,7 @@ TABLES = {
         _socket("invoke", "burst", "a burst", BURST, Cheaper(10), peers=(LANGCHAIN,)),
         _socket("chat", "one", "a whole one-chunk call", ONE, TWICE, meter=cpu_per_run),
         _socket("converse", "one", "a whole one-chunk call", ONE, TWICE, meter=cpu_per_run),
+        *(_after_history(model) for model in PROVIDERS),
         _socket("chat", "long", "chunks of 4 kB", LONG, TWICE),
         _socket("chat", "unicode", "non-ASCII chunks", UNICODE, TWICE),
         _socket("chat", "1000", "1,000 streams open at once", CROWD, TWICE, peers=(LANGCHAIN,), floors=()),

@@ -36,6 +36,8 @@ class Load:
     stages: int = 0
     #: How many model calls, each of `chunks` chunks, go into one answer.
     calls: int = 1
+    #: How many messages of history come before the prompt.
+    turns: int = 0
     redacted: bool = False
     traced: bool = False
     #: Whether the server holds back the text until all the streams are open.
@@ -108,6 +110,11 @@ class Rig:
 
     def script(self):
         return script(self.load.chunks, self.load.text)
+
+    def with_history(self, call, user, assistant):
+        """Have `call` get a list of messages, made by `user` and `assistant`, if the load has a history."""
+        history = [make(_PROSE * 4) for make in islice(cycle((user, assistant)), self.load.turns)]
+        return (lambda prompt: call([*history, user(prompt)])) if history else call
 
     async def play(self, sleep=None):
         """The scripted source."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
 from typing import Any, Literal, TypeAlias, get_args
 
 from attrs import field, frozen
@@ -188,19 +187,20 @@ class ToolResult:
 
 Part: TypeAlias = Text | Image | Document | CachePoint | Reasoning | ToolCall | ToolResult
 Speaker: TypeAlias = Literal["system", "user", "assistant", "tool"]
+_PART_OR_TEXT = (*get_args(Part), str)
 
 
 def _as_parts(content: str | Part | Iterable[str | Part]) -> tuple[Part, ...]:
     if isinstance(content, str):
         return (Text(content),)
-    items = content if isinstance(content, Iterable) else [content]
-    parts = tuple(Text(item) if isinstance(item, str) else item for item in items)
-    for part in parts:
-        if not isinstance(part, Part):
+    parts: list[Part] = []
+    for item in content if isinstance(content, (list, tuple, Iterable)) else [content]:
+        if not isinstance(item, _PART_OR_TEXT):
             raise ConfigurationError(
-                f"a message holds text and parts such as Image, not {type(part).__name__}"
+                f"a message holds text and parts such as Image, not {type(item).__name__}"
             )
-    return parts
+        parts.append(Text(item) if isinstance(item, str) else item)
+    return tuple(parts)
 
 
 @frozen
@@ -226,11 +226,19 @@ class Message:
     @property
     def text(self) -> str:
         """The turn's `Text` parts, joined. A change of phase starts a paragraph, as it does in the stream."""
-        texts = [part for part in self.parts if isinstance(part, Text)]
-        pieces = [part.text for part in texts[:1]]
-        for before, part in pairwise(texts):
-            is_run_together = before.text[-1:].strip() and part.text[:1].strip()
-            pieces += ["\n\n" if is_run_together and before.phase != part.phase else "", part.text]
+        pieces: list[str] = []
+        before = None
+        for part in self.parts:
+            if isinstance(part, Text):
+                if (
+                    before
+                    and before.phase != part.phase
+                    and before.text[-1:].strip()
+                    and part.text[:1].strip()
+                ):
+                    pieces.append("\n\n")
+                pieces.append(part.text)
+                before = part
         return "".join(pieces)
 
 
@@ -250,7 +258,7 @@ def as_messages(prompt: Prompt) -> list[Message]:
         return [_as_message(prompt)]
     if isinstance(prompt, Mapping | bytes) or not isinstance(prompt, Iterable):
         raise ConfigurationError(f"a prompt is text or a list of messages, not {type(prompt).__name__}")
-    messages = [_as_message(item) for item in prompt]
+    messages = list(map(_as_message, prompt))
     if not messages:
         raise ConfigurationError("the prompt is an empty list of messages")
     return messages

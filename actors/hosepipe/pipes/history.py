@@ -26,7 +26,10 @@ def well_formed(messages: Iterable[Message]) -> list[Message]:
     results_by_call: dict[str, dict[str, ToolResult]] = {}
     for message in messages:
         others: list[Part] = []
+        results: dict[str, ToolResult] = {}
         for part in message.parts:
+            if isinstance(part, ToolCall):
+                results[part.id] = _not_run(part.id)
             if not (isinstance(part, ToolResult) and part.call_id in results_by_call):
                 others.append(part)
             elif results_by_call[part.call_id][part.call_id] == _not_run(part.call_id):
@@ -35,7 +38,7 @@ def well_formed(messages: Iterable[Message]) -> list[Message]:
             turns.append(message)
         elif others:
             turns.append(Message("user", others))
-        if results := {part.id: _not_run(part.id) for part in others if isinstance(part, ToolCall)}:
+        if results:
             turns.append(results)
             results_by_call.update(dict.fromkeys(results, results))
     return [turn if isinstance(turn, Message) else Message("tool", turn.values()) for turn in turns]

@@ -29,7 +29,7 @@ from hosepipe import (
 from hosepipe.events import Part
 from hosepipe.models import Request
 
-from ..bodies import misplaced
+from ..bodies import misplaced, with_parts
 from .capabilities import Capabilities
 from .files import accepted_document, kind_of
 from .tool_turns import as_text, paired, with_accepted_results
@@ -75,14 +75,17 @@ def repaired(request: Request, capabilities: Capabilities, thinks: bool) -> Requ
 
 
 def _has(message: Message, *kinds: type) -> bool:
-    return any(isinstance(part, kinds) for part in message.parts)
+    for part in message.parts:  # noqa: SIM110 (a third of the cost of any(), for each turn of a history)
+        if isinstance(part, kinds):
+            return True
+    return False
 
 
 def _cleaned(message: Message, capabilities: Capabilities) -> Message:
     """The turn without the blank text and the reasoning that the model would refuse."""
     is_assistant = message.role == "assistant"
     keeps_blank_text = capabilities.blank_text and not is_assistant
-    keeps_reasoning = _keeps_reasoning(message, capabilities)
+    keeps_reasoning = _has(message, Reasoning) and _keeps_reasoning(message, capabilities)
     parts: list[Part] = []
     for part in message.parts:
         if isinstance(part, (ToolResult, Image, Document) if is_assistant else (ToolCall, Reasoning)):
@@ -96,13 +99,15 @@ def _cleaned(message: Message, capabilities: Capabilities) -> Message:
                 parts.append(part)
         elif not (isinstance(part, ToolCall) and part.server):
             parts.append(part)
-    # Reasoning that led to nothing, because the answer was stopped there, is refused.
+    return with_parts(message, _without_last_reasoning(parts) if keeps_reasoning else parts)
+
+
+def _without_last_reasoning(parts: list[Part]) -> list[Part]:
+    """Reasoning that led to nothing, because the answer was stopped there, is refused."""
     end = max(
         (at for at, part in enumerate(parts) if not isinstance(part, Reasoning | CachePoint)), default=-1
     )
-    return Message(
-        message.role, [part for at, part in enumerate(parts) if at < end or not isinstance(part, Reasoning)]
-    )
+    return [part for at, part in enumerate(parts) if at < end or not isinstance(part, Reasoning)]
 
 
 def _keeps_reasoning(message: Message, capabilities: Capabilities) -> bool:
@@ -135,9 +140,9 @@ def _without_empty_turns(turns: Iterable[Message]) -> tuple[list[Message], bool]
     kept: list[Message] = []
     opens_with_cache_point = False
     for turn in turns:
-        start = next(
-            (at for at, part in enumerate(turn.parts) if not isinstance(part, CachePoint)), len(turn.parts)
-        )
+        start = 0
+        while start < len(turn.parts) and isinstance(turn.parts[start], CachePoint):
+            start += 1
         if start and not kept:
             opens_with_cache_point = True
         elif start and not isinstance(kept[-1].parts[-1], CachePoint):
@@ -175,7 +180,7 @@ def _joined(run: list[Message]) -> Iterator[Message]:
         elif role == "assistant" and isinstance(last := parts[-1], Text):
             parts[-1] = evolve(last, text=f"{last.text}\n\n")
         parts += turn.parts
-    yield Message(role, parts)
+    yield with_parts(run[0], parts)
 
 
 def _with_accepted_ends(turns: list[Message], capabilities: Capabilities, may_prefill: bool) -> list[Message]:

@@ -12,6 +12,7 @@ from attrs import evolve
 from hosepipe import Document, Image, Message, Text, ToolCall, ToolResult
 from hosepipe.events import Part
 
+from ..bodies import with_parts
 from .capabilities import Capabilities
 from .files import accepted_document, kind_of
 
@@ -28,19 +29,22 @@ def paired(messages: Sequence[Message], capabilities: Capabilities) -> Iterator[
     used_ids: set[str] = set()
     for position, message in enumerate(messages):
         if message.role != "assistant":
-            yield Message("user", [part for part in message.parts if not isinstance(part, ToolResult)])
+            said: list[Part] = [part for part in message.parts if not isinstance(part, ToolResult)]
+            yield with_parts(message, said) if message.role == "user" else Message("user", said)
             continue
-        given = _results_after(messages, position)
+        given = None
         parts: list[Part] = []
         results: list[ToolResult] = []
         for part in message.parts:
             if isinstance(part, ToolCall):
+                if given is None:
+                    given = _results_after(messages, position)
                 result = given.get(part.id) or ToolResult(part.id, _NO_RESULT, is_error=True)
                 name = re.sub(r"[^a-zA-Z0-9_-]", "_", part.name)[:64] or "_"
                 part = evolve(part, id=_accepted_id(part.id, used_ids, capabilities), name=name)
                 results.append(evolve(result, call_id=part.id))
             parts.append(part)
-        yield Message("assistant", parts)
+        yield with_parts(message, parts)
         if results:
             yield Message("tool", results)
 
@@ -76,7 +80,7 @@ def as_text(message: Message) -> Message:
             parts += part.attachments
         else:
             parts.append(part)
-    return Message("user" if message.role == "tool" else message.role, parts)
+    return Message("user", parts) if message.role == "tool" else with_parts(message, parts)
 
 
 def with_accepted_results(message: Message, capabilities: Capabilities) -> Iterator[Message]:

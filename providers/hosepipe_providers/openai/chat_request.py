@@ -84,11 +84,8 @@ def _tool_turns(message: Message) -> list[Json]:
 
 
 def _assistant_turn(message: Message, capabilities: Capabilities) -> Json:
-    is_cached = message.text and any(isinstance(part, CachePoint) for part in message.parts)
-    turn: Json = {
-        "role": "assistant",
-        "content": _cached(message.text) if is_cached else message.text or None,
-    }
+    text = message.text
+    turn: Json = {"role": "assistant", "content": text or None}
     calls: list[Json] = []
     for part in message.parts:
         if isinstance(part, ToolCall):
@@ -96,6 +93,8 @@ def _assistant_turn(message: Message, capabilities: Capabilities) -> Json:
             calls.append({"id": part.id, "type": "function", "function": call_fields(part), **opaque})
         elif isinstance(part, Reasoning):
             turn |= _reasoning_fields(part)
+        elif text and isinstance(part, CachePoint):
+            turn["content"] = _cached(text)
     if not calls:
         return turn
     calls[0] = {**capabilities.tool_call_fields, **calls[0]}

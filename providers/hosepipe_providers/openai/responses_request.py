@@ -12,7 +12,7 @@ from hosepipe import Document, Image, Message, Reasoning, Text, ToolCall, ToolRe
 from hosepipe.events import Part
 from hosepipe.models import Request
 
-from ..bodies import Json, image_url, present
+from ..bodies import Json, image_url, present, with_parts
 from .shared import call_fields, file_fields, schema_format
 
 
@@ -67,7 +67,7 @@ def _assistant_items(message: Message) -> Iterator[Json]:
     """Neighbouring texts of one phase make one message item."""
     for kind, parts in groupby(message.parts, lambda part: (part.phase,) if isinstance(part, Text) else None):
         if kind:
-            text = Message("assistant", parts).text
+            text = with_parts(message, list(parts)).text
             yield {"type": "message", "role": "assistant", "content": text, **present(phase=kind[0])}
             continue
         for part in parts:

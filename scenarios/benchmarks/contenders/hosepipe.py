@@ -1,9 +1,11 @@
 """Hosepipe, with its default settings."""
 
+from functools import partial
+
 import trio
 
 import hosepipe
-from hosepipe import END, START, Graph, Handler, Pipe, Pipeline, node
+from hosepipe import END, START, Graph, Handler, Message, Pipe, Pipeline, node
 from hosepipe.events import TextDelta
 from hosepipe.models import ToolDelta
 from hosepipe.testing import Scripted
@@ -77,7 +79,8 @@ def _tracer(rig):
 async def answer(rig):
     pipe = await _pipe(rig)
     app = Pipeline(pipe, *_stages(rig)) if rig.load.stages else pipe
-    return _streaming(rig, app, handlers=[_tracer(rig)] if rig.load.traced else None)
+    call = _streaming(rig, app, handlers=[_tracer(rig)] if rig.load.traced else None)
+    return rig.with_history(call, partial(Message, "user"), partial(Message, "assistant"))
 
 
 guarded = answer

@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
 from langchain_core.output_parsers import JsonOutputParser
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.runnables import RunnableGenerator, RunnableLambda, RunnableParallel, RunnableSequence
@@ -88,7 +88,7 @@ def _stages(*functions):
 async def answer(rig):
     model = _model(rig)
     if not rig.load.stages:
-        return _streaming(rig, model)
+        return rig.with_history(_streaming(rig, model), HumanMessage, AIMessage)
 
     # The first stage calls the model itself. Piping the model into it would add up message objects.
     async def first(prompts):
