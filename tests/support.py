@@ -47,13 +47,15 @@ def on_virtual_clock(main, *args):
 async def cyclic_garbage(work):
     """Await `work()` twice, and name the project's objects that the second time left for the garbage collector."""
     await work()
-    gc.collect()
+    gc.disable()
+    gc.collect(0)  # From here on, the youngest generation holds only what `work` makes.
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
         await work()
-        gc.collect()
+        gc.collect(0)
         kinds = {type(one) for one in gc.garbage}
     finally:
         gc.set_debug(0)
+        gc.enable()
         gc.garbage.clear()
     return sorted(kind.__name__ for kind in kinds if kind.__module__.startswith("hosepipe"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Coroutine, Mapping
 from typing import Any, Self
 
 from ..events import CallMetadata
@@ -59,5 +59,5 @@ class Provider(Model):
         """Whether an answer that ended early was stopped by a limit or guardrail that the caller set."""
         return metadata.stop_reason == "max_tokens" and request.max_tokens is not None
 
-    async def attempt(self, call: ModelCall) -> None:
-        await call.read(self)
+    def attempt(self, call: ModelCall) -> Coroutine[Any, Any, None]:
+        return call.read(self)  # Awaiting it here would add a frame to the path of every chunk.

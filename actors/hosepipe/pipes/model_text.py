@@ -26,7 +26,7 @@ class ModelText:
         hold: Whether to keep the real text in `draft`, for a validator or a transformation.
 
     Attributes:
-        released: What the pipe's guards have released. It is kept only if there are guards.
+        released: What the pipe's guards have released. It exists only if there are guards.
     """
 
     def __init__(
@@ -38,9 +38,10 @@ class ModelText:
         hold: bool = False,
     ) -> None:
         self._is_guarded = bool(run.all_guards)
-        self.draft: Collector[str] = Collector(run.limits)
-        self.released: Collector[str] = Collector(run.limits)
+        if hold:
+            self.draft: Collector[str] = Collector(run.limits)
         if run.guards:
+            self.released: Collector[str] = Collector(run.limits)
             output = self.released if output is None else Fanout([self.released, output])
         self.route = Router(run).open_text(output, meter, role)
         self.sink: Sink[str] = Fanout([self.draft, self.route.sink]) if hold else self.route.sink

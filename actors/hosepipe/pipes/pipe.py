@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import asynccontextmanager
 from functools import partial
 from math import inf
@@ -281,7 +281,7 @@ class Pipe(PipeConfig, Runnable[Prompt, T], Generic[T]):
             await judge(run, guard_turn(turn, self.prompt_guards, self.tool_result_guards)) for turn in source
         ]
 
-    async def perform(self, run: RunContext, mode: Mode, source: Any, out: Any) -> Any:
+    def perform(self, run: RunContext, mode: Mode, source: Any, out: Any) -> Coroutine[Any, Any, Any]:
         pipe_run = PipeRun(self, run, source, out)
         run.results.provide(pipe_run.result)
-        return await pipe_run.answer(streaming=mode == "stream")
+        return pipe_run.answer(streaming=mode == "stream")

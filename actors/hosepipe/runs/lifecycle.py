@@ -81,7 +81,7 @@ class Lifecycle:
     _output: _Tap | None = None
 
     def __init__(self, run: RunContext, mode: Mode) -> None:
-        self._run, self._mode, self._router = run, mode, Router(run)
+        self._run, self._mode = run, mode
         self._has_events = bool(run.subscribers.event_channels) and run.edge not in ("chooser", "model")
         if run.subscribers.handlers and run.edge != "chooser":
             watching = {
@@ -90,6 +90,10 @@ class Lifecycle:
                 if one.covers(run.path) and (run.edge != "model" or one.handler.model_calls)
             }
             self._callers = [HookCaller(subscription, run, mode) for subscription in watching.values()]
+
+    @property
+    def _router(self) -> Router:
+        return Router(self._run)
 
     async def begin(self) -> None:
         """Report that the run exists, before its input is known."""

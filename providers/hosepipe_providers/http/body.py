@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import trio
@@ -23,15 +22,32 @@ EXCHANGE = "hosepipe.exchange"
 _DRAIN_SECONDS = 0.05
 
 
+class _DecodedResponse:
+    """Reads a response through httpx2, with the methods of an `Exchange`."""
+
+    is_read_out = False
+
+    def __init__(self, response: httpx2.Response) -> None:
+        self._response, self._pieces = response, response.aiter_bytes()
+
+    async def read(self) -> bytes:
+        return await anext(self._pieces, b"")
+
+    async def aclose(self) -> None:
+        with trio.CancelScope(shield=True):
+            await self._pieces.aclose()
+            await self._response.aclose()
+
+
 class Body:
     """The body of `response`. Leaving its `async with` block closes the response."""
 
     def __init__(self, response: httpx2.Response) -> None:
-        self._response = response
+        self._host = response.url.netloc
         exchange: Exchange | None = response.extensions.get(EXCHANGE)
-        self._direct = None if "content-encoding" in response.headers else exchange
-        self._pieces = response.aiter_bytes()
-        self._receive = self._direct.read if self._direct else partial(anext, self._pieces, b"")
+        # Reading our own exchange is quicker, and frees the response and its request, with the whole prompt.
+        is_encoded = "content-encoding" in response.headers
+        self._source = _DecodedResponse(response) if exchange is None or is_encoded else exchange
 
     async def __aenter__(self) -> Self:
         return self
@@ -41,21 +57,19 @@ class Body:
             if kind is None:
                 await self.read_if_any(trio.current_time() + _DRAIN_SECONDS)
         finally:
-            with trio.CancelScope(shield=True):
-                await self._pieces.aclose()
-                await self._response.aclose()
+            await self._source.aclose()
 
     async def read(self) -> bytes:
         """Return the next bytes, or none at the end. Raises `StreamTruncated` if the connection breaks."""
         try:
-            return await self._receive()
+            return await self._source.read()
         except Exception as error:  # A user's client may sit on any HTTP library.
-            what = f"the stream from {self._response.url.netloc.decode()} broke off"
+            what = f"the stream from {self._host.decode()} broke off"
             raise disconnected(what, error, StreamTruncated) from error
 
     async def read_if_any(self, deadline: float) -> bytes:
         """Return the next bytes. A broken connection, or silence until `deadline`, counts as the end."""
-        if not (self._direct and self._direct.is_read_out):
+        if not self._source.is_read_out:
             with trio.move_on_at(deadline), suppress(StreamTruncated):
                 return await self.read()
         return b""

@@ -39,20 +39,19 @@ class Exchange(httpx2.AsyncByteStream):
 
     Attributes:
         status: The response's status, or 0 until its headers have come.
-        headers: The response's headers.
         has_received: Whether the server has sent any byte.
     """
 
     def __init__(self, connection: Connection, reuse: Callable[[Connection], None]) -> None:
         self.status = 0
-        self.headers: list[tuple[bytes, bytes]] = []
         self.has_received = False
+        self._headers: list[tuple[bytes, bytes]] = []
         self._connection = connection
         self._reuse = reuse
         self._pieces: list[bytes] = []
         self._outside_body = 0
         self._failure: str | None = None
-        self._ended = self._reusable = self._closed = False
+        self._ended = self._reusable = self._closed = self._is_framed = False
         # The parser calls the methods named on_*. This one runs for each chunk, so it stays in C.
         self.on_body = self._pieces.append
         self._parser = httptools.HttpResponseParser(self)
@@ -62,8 +61,8 @@ class Exchange(httpx2.AsyncByteStream):
         """Whether the body has ended and all of it has been read."""
         return self._ended and not self._pieces
 
-    async def start(self, message: bytes) -> None:
-        """Send the whole request, and wait for the response's headers. Raises `OSError` if none come."""
+    async def start(self, message: bytes) -> list[tuple[bytes, bytes]]:
+        """Send the whole request, and return the response's headers. Raises `OSError` if none come."""
         self._connection.send(message)
         while not self.status:
             if self._failure:
@@ -71,6 +70,8 @@ class Exchange(httpx2.AsyncByteStream):
             data = await self._connection.receive()
             self.has_received |= bool(data)
             self._parse(data)
+        headers, self._headers = self._headers, []
+        return headers
 
     async def read(self) -> bytes:
         """Return all of the body that has arrived, or nothing at its end. Raises `OSError` if it is cut."""
@@ -105,10 +106,7 @@ class Exchange(httpx2.AsyncByteStream):
         """A failure is only noted here, so that the body before it is still delivered."""
         self._outside_body += len(data)
         if not data:
-            framed = any(
-                name.lower() in (b"content-length", b"transfer-encoding") for name, _ in self.headers
-            )
-            self._ended = not framed
+            self._ended = not self._is_framed
             self._failure = "the server closed the connection"
         elif self._outside_body > _MAX_BYTES_OUTSIDE_BODY:
             self._failure = "the response's headers are too large"
@@ -121,11 +119,12 @@ class Exchange(httpx2.AsyncByteStream):
     def on_message_begin(self) -> None:
         if self._ended:
             raise ValueError("a second response to one request")
-        self.headers = []
+        self._headers, self._is_framed = [], False
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self.status:
-            self.headers.append((name, value))
+            self._headers.append((name, value))
+            self._is_framed |= name.lower() in (b"content-length", b"transfer-encoding")
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200:

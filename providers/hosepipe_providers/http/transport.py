@@ -110,7 +110,7 @@ class _Transport(httpx2.AsyncBaseTransport):
         if kept := pool.take(origin):
             exchange = self._exchange(kept, origin)
             try:
-                await _start(exchange, message)
+                headers = await _start(exchange, message)
             except OSError:
                 if exchange.has_received:
                     raise
@@ -119,10 +119,10 @@ class _Transport(httpx2.AsyncBaseTransport):
                 exchange = None
         if exchange is None:
             connection = await connect(host, port, await self._trust.get() if secure else None)
-            await _start(exchange := self._exchange(connection, origin), message)
+            headers = await _start(exchange := self._exchange(connection, origin), message)
         return httpx2.Response(
             exchange.status,
-            headers=exchange.headers,
+            headers=headers,
             stream=exchange,
             request=request,
             extensions={EXCHANGE: exchange},
@@ -137,9 +137,9 @@ class _Transport(httpx2.AsyncBaseTransport):
         return await send_by_proxy(pool.proxied, request)
 
 
-async def _start(exchange: Exchange, message: bytes) -> None:
+async def _start(exchange: Exchange, message: bytes) -> list[tuple[bytes, bytes]]:
     try:
-        await exchange.start(message)
+        return await exchange.start(message)
     except BaseException:
         await exchange.aclose()
         raise

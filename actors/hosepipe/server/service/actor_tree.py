@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
 import trio
 
 from ...models import Request
 from ...runs import Handler, RunInfo
+from ...streams import open_unwrapping_nursery
 from ..frames import Fields, encode
 from .replay import MAX_UNSENT_ITEMS, ReplaySink
 from .transcript import items_of
@@ -65,8 +67,14 @@ class ActorTreeReporter(Handler):
         if info.run_id in self._actors:
             self._finished.append(info.run_id)
 
-    async def report_periodically(self) -> None:
-        """Report ten times a second while the run has a reader, until cancelled."""
+    @asynccontextmanager
+    async def reporting(self, run: str) -> AsyncIterator[None]:
+        """During the block, report ten times a second while the run with the id `run` has a reader."""
+        async with open_unwrapping_nursery(stop=True) as nursery:
+            nursery.start_soon(self._report_periodically, name=f"hosepipe tree of {run}")
+            yield
+
+    async def _report_periodically(self) -> None:
         while True:
             await trio.sleep(_INTERVAL)
             if self._sink.has_reader:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from math import inf
 from typing import Any, cast
@@ -18,7 +18,7 @@ from ...events import Result
 from ...jobs import Job, Question
 from ...pipes import Pipe
 from ...runs import STREAMS_IN, Call, Mode, Options, RunContext, Runnable
-from ...streams import EmptyStream, Sink, drive, open_unwrapping_nursery
+from ...streams import EmptyStream, Sink, drive
 from ..failures import Refusal, is_failure, refusal_for
 from ..frames import CANCELLED, END, Fields, failure
 from ..limits import Permission, ServerLimits
@@ -192,9 +192,7 @@ class ServedRun:
         ending = CANCELLED
         try:
             with self._scope:
-                async with open_unwrapping_nursery(stop=True) as nursery:
-                    if tree:
-                        nursery.start_soon(tree.report_periodically, name=f"hosepipe tree of {request.run}")
+                async with tree.reporting(request.run) if tree else nullcontext():
                     summary = await self._call(options)
                     is_empty = not self._sink.count and isinstance(target.empty, str)
                     ending = {**END, **summary, "empty": target.empty} if is_empty else {**END, **summary}
