@@ -1,6 +1,9 @@
+import gc
 import os
 import signal
+from functools import cache
 
+from botocore.loaders import JSONFileLoader
 from hypothesis import HealthCheck, settings
 
 # No test may find real credentials, go through a proxy or ask the instance metadata service.
@@ -27,3 +30,15 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+# Each boto3 session would parse the same megabytes of JSON again, and each Bedrock provider has a session.
+JSONFileLoader.load_file = staticmethod(cache(JSONFileLoader().load_file))
+
+# With Python's default of 700, the garbage collector takes a fifth of the tests' time.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    # Many tests collect garbage. Without this, each would walk every imported module and collected test.
+    gc.collect()
+    gc.freeze()

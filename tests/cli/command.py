@@ -11,7 +11,12 @@ import trio
 from attrs import frozen
 
 HERE = Path(__file__).parent
-COMMAND = (sys.executable, "-W", "error", "-m", "hosepipe")
+# This is `python -m hosepipe`, but a fifth quicker, because the garbage collector skips the imported modules.
+_MAIN = (
+    "import gc, runpy; gc.disable(); import hosepipe.cli; gc.freeze(); gc.enable();"
+    "runpy.run_module('hosepipe', run_name='__main__')"
+)
+COMMAND = (sys.executable, "-W", "error", "-c", _MAIN)
 TIMEOUT = 60
 
 

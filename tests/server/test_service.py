@@ -2,6 +2,7 @@
 
 import gc
 import json
+from functools import partial
 from uuid import uuid4
 
 import pytest
@@ -80,7 +81,9 @@ def test_a_bad_field_is_named_and_its_value_is_not_quoted(field, value):
     assert "private" not in str(raised.value)
 
 
-async def test_serving_leaves_the_garbage_collector_alone(launch):
+async def test_serving_leaves_the_garbage_collector_alone(launch, request):
+    request.addfinalizer(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(700)  # Python's default, which conftest.py has raised.
     before = gc.get_threshold()
     await launch({"s": Source(1).node})
     assert gc.get_threshold() == before

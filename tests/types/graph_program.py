@@ -1,4 +1,4 @@
-"""Is never run. `test_types.py` has the type checkers read it."""
+"""A program that type checkers read. It is never run."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
