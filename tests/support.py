@@ -2,8 +2,14 @@
 
 import gc
 
+import pytest
 import trio
 import trio.testing
+
+
+def slow(*values):
+    """A case for `parametrize` that only `tox -e slow` runs. Give the test a smaller case beside it."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 async def read_all(reader):

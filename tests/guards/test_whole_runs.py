@@ -17,6 +17,7 @@ from hosepipe.server import Remote, serve
 from hosepipe.tracing import OpenTelemetry
 from tests.guards.routes import ROUTES, Observer, Routes
 from tests.guards.support import Words, prose
+from tests.support import slow
 
 SECRETS = [
     "qzvkx.wjq@xqzvj.qvzx",
@@ -25,7 +26,7 @@ SECRETS = [
     "xai-" + "Qz8xV3jK" * 10,
 ]
 METHODS = ["invoke", "run", "stream", "events", "previews"]
-ROUNDS = 15
+ROUNDS = [4, slow(15)]
 
 
 def random_guards(rng):
@@ -59,12 +60,13 @@ def assert_absent(secret, observer):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-async def test_a_secret_never_appears(route, autojump_clock):
+@pytest.mark.parametrize("rounds", ROUNDS)
+async def test_a_secret_never_appears(route, rounds, autojump_clock):
     rng, was_replaced = random.Random(route), False
     spans, traces = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
     traces.add_span_processor(SimpleSpanProcessor(spans))
     tracing = OpenTelemetry(tracer_provider=traces, capture_payloads=True, redactor=str)
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         secret, text, routes = plant(rng)
         observer, seconds = Observer(), rng.choice([math.inf, math.inf, rng.randrange(20) + 0.5])
         await observer.watch(getattr(routes, route)(), rng.choice(METHODS), seconds, [tracing])
@@ -96,9 +98,10 @@ async def test_a_secret_never_reaches_a_client_of_the_server():
 
 # In the route that is left out, a model fails in mid-answer, and so the guards discard what they hold.
 @pytest.mark.parametrize("route", [route for route in ROUTES if route != "error_that_carries_a_result"])
-async def test_data_with_no_secret_comes_through_equal(route, autojump_clock):
+@pytest.mark.parametrize("rounds", ROUNDS)
+async def test_data_with_no_secret_comes_through_equal(route, rounds, autojump_clock):
     rng = random.Random(route)
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         data = [rng.random(), uuid.UUID(int=rng.getrandbits(128)), int(rng.uniform(1e15, 2e15))]
         text = " ".join([prose(rng), *map(str, data), "https://example.org/" + "a%20b/" * 50, prose(rng)])
         # A turn does not end inside a number, since half of one may be a valid card number.

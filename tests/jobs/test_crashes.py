@@ -39,6 +39,7 @@ from hosepipe import (
 from hosepipe.jobs import MemoryStore, SQLiteStore
 from hosepipe.testing import Scripted
 from tests.jobs.support import Crash, answer_all, crashing, model, parallel, paused, read
+from tests.support import slow
 
 
 class World:
@@ -235,19 +236,19 @@ async def sweep(make, mode, store, seed):
             return at
 
 
-@pytest.mark.parametrize("mode", ["invoke", "stream", "collect", "transform"])
+@pytest.mark.parametrize("mode", ["invoke", "stream", slow("collect"), slow("transform")])
 @pytest.mark.parametrize("make", [agent, children, stateful_loop, early_reader])
 async def test_every_crash_point(autojump_clock, make, mode):
     assert await sweep(make, mode, MemoryStore(), 1) > 5
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(3), *map(slow, range(3, 12))])
 async def test_every_crash_point_of_a_random_graph(autojump_clock, seed):
     await sweep(random_graph(seed), ["invoke", "stream", "transform"][seed % 3], MemoryStore(), seed)
 
 
 @pytest.mark.parametrize("store", ["sqlite", "redis"], indirect=True)
-@pytest.mark.parametrize(("make", "mode"), [(agent, "stream"), (early_reader, "invoke")])
+@pytest.mark.parametrize(("make", "mode"), [slow(agent, "stream"), (early_reader, "invoke")])
 async def test_every_crash_point_in_a_durable_store(store, make, mode):
     assert await sweep(make, mode, store, 1) > 5
 

@@ -27,6 +27,7 @@ from hosepipe.events import dump_messages, load_messages
 from hosepipe.models import ReasoningDelta, Report
 from hosepipe.testing import Scripted
 from hosepipe_providers import OpenAIChat
+from tests.support import slow
 
 from . import service_rules as rules
 from .apis import ANTHROPIC, CHAT, CONVERSE, INVOKE, RESPONSES
@@ -34,7 +35,6 @@ from .sending import LLAMA, LOOK, NOVA, PIXTRAL, PNG, R1, sent, sent_to_host
 from .service_rules import kinds
 from .wire import CLAUDE, response
 
-HISTORIES = 40
 THINKING = {"thinking": {"type": "enabled", "budget_tokens": 2048}}
 TARGETS = {
     "gpt on chat": (CHAT, "gpt-4o", {}, rules.openai_chat),
@@ -163,11 +163,12 @@ def marks_sent(value):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-async def test_any_history_is_accepted_and_keeps_what_the_user_wrote(server, target):
+@pytest.mark.parametrize("histories", [10, slow(40)])
+async def test_any_history_is_accepted_and_keeps_what_the_user_wrote(server, target, histories):
     api, model, options, check = TARGETS[target]
     server.replies(api.answer("OK"))
     async with api.provider(server.url, model=model, **options) as provider:
-        for number in range(HISTORIES):
+        for number in range(histories):
             conversation = Conversation(f"{target} {number}", provider.origin)
             history = await conversation.history()
             pick = conversation.random.choice
@@ -186,7 +187,7 @@ async def test_any_history_is_accepted_and_keeps_what_the_user_wrote(server, tar
             except AssertionError as error:
                 error.add_note(f"history {number}: {history}\nbody: {json.dumps(body)}")
                 raise
-    assert len(server.requests) > HISTORIES * 0.8
+    assert len(server.requests) > histories * 0.8
 
 
 @pytest.mark.parametrize(
@@ -206,7 +207,7 @@ async def test_the_histories_and_rules_catch_a_wrong_table(server, monkeypatch, 
     api, model, options, check = TARGETS[target]
     monkeypatch.setitem(TARGETS, target, (api, model, options | {"capabilities": capabilities}, check))
     with pytest.raises(AssertionError):
-        await test_any_history_is_accepted_and_keeps_what_the_user_wrote(server, target)
+        await test_any_history_is_accepted_and_keeps_what_the_user_wrote(server, target, histories=40)
 
 
 def used_tool(*after, result=None):

@@ -10,9 +10,10 @@ from hosepipe.jobs import Job
 from hosepipe_scenarios import Subject, check
 from hosepipe_scenarios.builtin_subjects import agent, workflow
 from hosepipe_scenarios.killable_store import KillableStore
+from tests.support import slow
 
 
-@pytest.mark.parametrize(("factory", "scenario"), [(agent, "in invoke mode"), (workflow, "killed again")])
+@pytest.mark.parametrize(("factory", "scenario"), [(agent, "in invoke mode"), slow(workflow, "killed again")])
 async def test_a_built_in_subject_passes(factory, scenario):
     (result,) = await check(factory, ["crashes"], only=scenario)
     assert result.figures["trials"] > 20

@@ -25,6 +25,7 @@ from hosepipe import (
 )
 from hosepipe_providers import OpenAIChat
 from hosepipe_scenarios import SECRET, SUITES, Subject, check, run_suites
+from tests.support import slow
 
 VIRTUAL = ["failures", "cancellation"]
 
@@ -44,10 +45,17 @@ class Bed:
 
 
 # The crashes suite is long, so its own tests run a part of it.
-@pytest.mark.parametrize("suite", [suite for suite in SUITES if suite != "crashes"])
+@pytest.mark.parametrize(
+    "suite", [slow(suite) if suite == "cancellation" else suite for suite in SUITES if suite != "crashes"]
+)
 async def test_the_built_in_subjects_pass(suite):
     verdicts = await check(suites=[suite])
     assert all(verdict.figures["trials"] for verdict in verdicts)
+
+
+@pytest.mark.parametrize("scenario", ["the modes agree", "reader closed at each step"])
+async def test_the_built_in_subjects_pass_a_part_of_the_cancellation_suite(scenario):
+    assert all(verdict.figures["trials"] for verdict in await check(only=scenario))
 
 
 async def test_the_sweep_stops_at_every_step_and_finds_each_kind_of_ending():
@@ -68,12 +76,13 @@ async def test_slow_readers_meet_their_policies():
         assert cases["detach", habit]["detached"]
 
 
-async def test_the_model_fills_a_schema_and_judges_a_draft():
+@pytest.mark.parametrize("suite", ["failures", slow("cancellation")])
+async def test_the_model_fills_a_schema_and_judges_a_draft(suite):
     def make(model):
         pipe = Pipe(model, output=Bed, validator=Pipe(model), guards=[redact(EMAIL)])
         return Subject(pipe, [Message("user", "Plan a bed.")], secrets=SECRET)
 
-    assert await check(make, VIRTUAL)
+    assert await check(make, [suite])
 
 
 async def test_a_sync_tool_is_waited_for_in_real_time():
@@ -88,15 +97,17 @@ async def test_a_sync_tool_is_waited_for_in_real_time():
     assert beds[0].soil is Soil.CLAY
 
 
-async def test_a_graph_gets_its_prompt_and_context():
+@pytest.mark.parametrize(
+    "selection", [{"suites": ["failures"]}, {"only": "and resumes"}, slow({"suites": ["cancellation"]})]
+)
+async def test_a_graph_gets_its_prompt_and_context(selection):
     def make(model):
         graph = Graph().add_node("ask", lambda order: f"{current_run().context} wants {order['what']}")
         graph.add_node("answer", Pipe(model))
         graph.add_edge(START, "ask").add_edge("ask", "answer").add_edge("answer", END)
         return Subject(graph, {"what": "rain"}, context="Ada")
 
-    assert await check(make, VIRTUAL)
-    assert await check(make, only="and resumes")
+    assert await check(make, **selection)
 
 
 @pytest.mark.parametrize("functions", [{"stream": str.splitlines}, {"invoke": len}])

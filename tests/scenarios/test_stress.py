@@ -13,6 +13,7 @@ from scenarios.stress import http_target, journal_target, socket_target, stream_
 from scenarios.stress.crash_sweep import crash_sweep
 from scenarios.stress.soak import soak
 from scenarios.stress.sweep import sweep
+from tests.support import slow
 
 
 # In the last two, a generator's own timeout expires while a guard, or a stalled handler, holds its chunk.
@@ -37,11 +38,12 @@ def test_random_jobs_are_carried_on_after_a_kill_at_every_write():
     assert counts["points"] > 80 and counts["subjects that pause"]
 
 
-def test_the_modes_of_many_random_subjects_agree():
+@pytest.mark.parametrize("subjects", [8, slow(48)])
+def test_the_modes_of_many_random_subjects_agree(subjects):
     counts = Counter()
-    for seed in range(12, 60):
+    for seed in range(12, 12 + subjects):
         sweep(seed, counts, most_steps=0)
-    assert counts.total() == 48
+    assert counts.total() == subjects
 
 
 @pytest.mark.parametrize("target", [stream_target, socket_target, journal_target, tape_target, http_target])

@@ -2,12 +2,13 @@
 
 import random
 
+import pytest
 import trio
 
 from hosepipe import node
 from hosepipe.server import MemoryLog, Remote
 from tests.server.wire import Proxy, Source, connect, settled, until
-from tests.support import pass_through, read_all
+from tests.support import pass_through, read_all, slow
 
 
 async def test_a_run_goes_on_with_no_client_and_resumes_from_anywhere_after_its_end(on_log):
@@ -120,7 +121,10 @@ async def test_unread_runs_that_fill_the_total_limit_refuse_new_runs_but_starve_
         assert (await wire.finish(after=1, ack=True))[0] == other.expected(1, 500)
 
 
-async def test_over_a_thousand_random_disconnects_nothing_is_lost_or_repeated(launch, new_log, nursery):
+@pytest.mark.parametrize("clients", [1, slow(10)])
+async def test_over_a_hundred_random_disconnects_per_client_nothing_is_lost_or_repeated(
+    launch, new_log, nursery, clients
+):
     """Both directions are cut at a random byte. On Redis, the connections alternate between two servers."""
     rng = random.Random(7)
     logs = [log for log in (new_log(), new_log()) if log] or [None]
@@ -145,9 +149,9 @@ async def test_over_a_thousand_random_disconnects_nothing_is_lost_or_repeated(la
             assert reader.snapshot().metrics.repeated_after_reconnect == 0
 
     with trio.fail_after(90):
-        async with trio.open_nursery() as clients:
-            for name in range(10):
-                clients.start_soon(client, name)
+        async with trio.open_nursery() as group:
+            for name in range(clients):
+                group.start_soon(client, name)
     assert received == sent
     assert all(len(items) > 300 for items in sent.values())
 
