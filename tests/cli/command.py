@@ -13,7 +13,7 @@ from attrs import frozen
 HERE = Path(__file__).parent
 # This is `python -m hosepipe`, but a fifth quicker, because the garbage collector skips the imported modules.
 _MAIN = (
-    "import gc, runpy; gc.disable(); import hosepipe.cli; gc.freeze(); gc.enable();"
+    "import gc, runpy; gc.set_threshold(50_000); import hosepipe.cli; gc.freeze();"
     "runpy.run_module('hosepipe', run_name='__main__')"
 )
 COMMAND = (sys.executable, "-W", "error", "-c", _MAIN)

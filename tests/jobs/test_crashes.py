@@ -236,7 +236,7 @@ async def sweep(make, mode, store, seed):
             return at
 
 
-@pytest.mark.parametrize("mode", ["invoke", "stream", slow("collect"), slow("transform")])
+@pytest.mark.parametrize("mode", ["stream", *map(slow, ["invoke", "collect", "transform"])])
 @pytest.mark.parametrize("make", [agent, children, stateful_loop, early_reader])
 async def test_every_crash_point(autojump_clock, make, mode):
     assert await sweep(make, mode, MemoryStore(), 1) > 5
@@ -253,7 +253,7 @@ async def test_every_crash_point_in_a_durable_store(store, make, mode):
     assert await sweep(make, mode, store, 1) > 5
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", [*range(5), *map(slow, range(5, 25))])
 async def test_a_reader_never_holds_parts_of_two_answers(autojump_clock, seed):
     """The model answers differently each time, and the job is cancelled again and again at random moments."""
     choose, attempts, world = random.Random(seed), count(), World(seed, 1)

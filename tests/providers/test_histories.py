@@ -163,7 +163,7 @@ def marks_sent(value):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("histories", [10, slow(40)])
+@pytest.mark.parametrize("histories", [15, slow(40)])
 async def test_any_history_is_accepted_and_keeps_what_the_user_wrote(server, target, histories):
     api, model, options, check = TARGETS[target]
     server.replies(api.answer("OK"))

@@ -16,6 +16,7 @@ import trustme
 
 from hosepipe import ConfigurationError, Pipe, ProviderError
 from hosepipe_providers import OpenAIChat
+from tests.support import slow
 
 from .apis import CHAT, CONVERSE
 from .server import Reply, Server
@@ -209,7 +210,8 @@ async def test_a_stalled_reader_stalls_the_server(server):
 
 
 @both_sdks
-async def test_a_thousand_streams_at_once(api, server):
+@pytest.mark.parametrize("streams", [150, slow(1000)])
+async def test_many_streams_at_once(api, server, streams):
     resource = pytest.importorskip("resource")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))  # Both ends are in this process.
@@ -221,11 +223,11 @@ async def test_a_thousand_streams_at_once(api, server):
         answers.append(await pipe.invoke("Hi"))
 
     async with trio.open_nursery() as nursery:
-        for _ in range(1000):
+        for _ in range(streams):
             nursery.start_soon(ask)
-        await server.until(lambda: len(server.requests) == 1000)
+        await server.until(lambda: len(server.requests) == streams)
         everyone.set()
-    assert answers == ["ab"] * 1000
+    assert answers == ["ab"] * streams
     await server.all_closed()
 
 

@@ -46,7 +46,8 @@ class Bed:
 
 # The crashes suite is long, so its own tests run a part of it.
 @pytest.mark.parametrize(
-    "suite", [slow(suite) if suite == "cancellation" else suite for suite in SUITES if suite != "crashes"]
+    "suite",
+    [slow(suite) if suite in ("cancellation", "wire") else suite for suite in SUITES if suite != "crashes"],
 )
 async def test_the_built_in_subjects_pass(suite):
     verdicts = await check(suites=[suite])

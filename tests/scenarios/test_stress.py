@@ -17,7 +17,7 @@ from tests.support import slow
 
 
 # In the last two, a generator's own timeout expires while a guard, or a stalled handler, holds its chunk.
-@pytest.mark.parametrize("seed", [*range(10), 431, 5117])
+@pytest.mark.parametrize("seed", [*range(3), *map(slow, range(3, 10)), 431, 5117])
 def test_a_random_subject_keeps_the_promises_at_every_step(seed):
     counts = Counter()
     sweep(seed, counts, most_steps=120)
@@ -31,11 +31,12 @@ def test_a_random_job_keeps_the_promises_at_every_step(seed):
     assert counts["cancellation points"]
 
 
-def test_random_jobs_are_carried_on_after_a_kill_at_every_write():
+@pytest.mark.parametrize(("seeds", "points"), [((1, 20), 30), slow((1, 3, 7, 18, 19, 20), 80)])
+def test_random_jobs_are_carried_on_after_a_kill_at_every_write(seeds, points):
     counts = Counter()
-    for seed in (1, 3, 7, 18, 19, 20):
+    for seed in seeds:
         crash_sweep(seed, counts)
-    assert counts["points"] > 80 and counts["subjects that pause"]
+    assert counts["points"] > points and counts["subjects that pause"]
 
 
 @pytest.mark.parametrize("subjects", [8, slow(48)])

@@ -1,5 +1,7 @@
 """An MCP server for the tests. With the argument "http" it prints its port, and otherwise it speaks stdio."""
 
+import atexit
+import gc
 import os
 import socket
 import sys
@@ -8,6 +10,8 @@ import anyio
 import uvicorn
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+
+atexit.register(gc.freeze)  # Or a third of its time goes on collecting modules as it exits.
 
 server = MCPServer("test", log_level="CRITICAL")
 cancelled = anyio.Event()
