@@ -118,3 +118,68 @@ async def test_a_model_that_a_waiting_node_reads_is_not_cut_off(autojump_clock, 
     await paused(graph.invoke("Go", job=quick_job))
     await answer_all(quick_job, True)
     assert (await graph.invoke("Go", job=quick_job), story.calls) == ({"reads": True, "slow": None}, 1)
+
+
+async def holds_a_seat(lock, done, cleanup, sleep):
+    """Pause a job whose asking node has a `cleanup` inside its lock, and then carry it on."""
+
+    async def holds(_):
+        async with lock:
+            try:
+                if await ask("Book it?"):
+                    await step(done.append, "booked")
+            finally:
+                await cleanup()
+
+    async def write():
+        await sleep(0.02)
+        async with lock:
+            done.append("written")
+
+    async def needs(_):
+        await step(write)
+
+    graph, job = parallel(holds=holds, needs=needs), MemoryStore().job("a", patience=0.01)
+    with pytest.raises(Paused) as pause:
+        await graph.invoke("Go", job=job)
+    assert ([one.value for one in pause.value.questions], done) == (["Book it?"], ["written"])
+    await answer_all(job, True)
+    return graph, job
+
+
+@pytest.mark.parametrize("in_a_task", [False, True])
+async def test_a_cleanup_runs_no_step_ahead_of_a_pause(autojump_clock, in_a_task):
+    done = []
+
+    async def release():
+        with trio.CancelScope(shield=True):
+            async with trio.open_nursery() as nursery:
+                if in_a_task:
+                    nursery.start_soon(step, done.append, "released")
+                else:
+                    await step(done.append, "released")
+
+    graph, job = await holds_a_seat(trio.Lock(), done, release, trio.sleep)
+    await graph.invoke("Go", job=job)
+    assert done == ["written", "booked", "released"]
+
+
+def test_nor_does_it_under_asyncio_where_it_needs_no_shield():
+    async def main():
+        done = []
+        graph, job = await holds_a_seat(
+            asyncio.Lock(), done, lambda: step(done.append, "released"), asyncio.sleep
+        )
+        await graph.invoke("Go", job=job)
+        assert done == ["written", "booked", "released"]
+
+    asyncio.run(asyncio.wait_for(main(), 10))
+
+
+async def test_a_cleanup_asks_nothing_ahead_of_a_pause(autojump_clock):
+    async def rate():
+        with trio.CancelScope(shield=True):
+            await ask("How was it?")
+
+    graph, job = await holds_a_seat(trio.Lock(), [], rate, trio.sleep)
+    assert [one.value for one in await paused(graph.invoke("Go", job=job))] == ["How was it?"]

@@ -98,6 +98,8 @@ class RunJournal:
         mode, source, out, echo = arguments
         job, self._runnable, self._run = self.job, runnable, run
         is_graph, self._gives_stream = run.kind == "graph", mode in STREAMS_OUT
+        if self._parent is not None:
+            job.refuse_if_unwound(self._parent._activity)
         digest, likeness = None, NO_LIKENESS
         if self._parent is not None and (callee := getattr(runnable, "callee", None)) is not None:
             digest, likeness = self._parent._steps.of(callee, source, getattr(runnable, "key", None))
@@ -430,6 +432,7 @@ class RunJournal:
 
     async def ask(self, value: Any, answer: Any, kind: QuestionKind = "ask") -> Any:
         """Return the answer to a question of this run's, pausing the job until there is one."""
+        self.job.refuse_if_unwound(self._activity)
         encode(value, None, f"the question of {self._run.label!r}")
         if kind == "ask" and self._run.edge == "tool" and not self._activity.is_effect:
             kind, answer = "approval", bool if answer is Any else answer

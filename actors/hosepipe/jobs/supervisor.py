@@ -34,7 +34,11 @@ _UNWIND_SECONDS = 1
 
 
 class Unwind(BaseException):
-    """Ends a waiting task of a job that has stopped, if a shield keeps the cancellation from it."""
+    """Ends a task that a pause has cancelled, if it waits or begins new work where that cannot reach it."""
+
+
+def _is_only_unwind(error: BaseException) -> bool:
+    return BaseExceptionGroup("", [error]).split(Unwind)[1] is None
 
 
 @define(eq=False)
@@ -136,12 +140,21 @@ class Supervisor:
     async def unwindable(self, activity: Activity, work: Callable[[], Awaitable[T]]) -> T:
         """Await a run's `work`. If that is unwound, the code around it waits for the pause as it did before."""
         try:
-            with activity.scope:
-                return await work()
+            try:
+                with activity.scope:
+                    return await work()
+            except BaseException as error:
+                if not (activity.scope.cancel_called and _is_only_unwind(error)):
+                    raise
             await self.park(activity)
         finally:
             for question in self._unwound.pop(activity, ([], []))[0]:
                 self.questions.pop(question, None)
+
+    def refuse_if_unwound(self, activity: Activity) -> None:
+        """Raise `Unwind` in the cleanup of an unwound run. A replay would not come to any work that it began."""
+        if self._unwound and activity.is_unwound:
+            raise Unwind
 
     async def commit(self, activity: Activity) -> None:
         """Commit the records so far. If the store fails, the job does, and this never returns."""
