@@ -2,11 +2,13 @@
 
 import json
 import random
+from itertools import permutations
 from urllib.parse import quote
 
 import pytest
 
-from hosepipe.guards import API_KEY, CARD_NUMBER, EMAIL, Boundary, GuardStream, moderate, redact
+from hosepipe.errors import GuardRejected
+from hosepipe.guards import API_KEY, CARD_NUMBER, EMAIL, Boundary, GuardStream, moderate, redact, stop_on
 from tests.guards.support import SECRETS, Words, cut, prose
 
 ESCAPES = [
@@ -72,3 +74,54 @@ def test_text_with_no_secret_comes_through_equal(seed):
     for _ in range(100):
         (text,) = escaped([prose(rng)], rng)
         assert release(rng, text, rng.randint(0, 5)) == text
+
+
+KEY = "sk-proj-" + "Zq7xW2aB" * 4
+
+
+def through(guards, chunks):
+    stream = GuardStream(guards)
+    return "".join(map(stream.feed, chunks)) + stream.finish()
+
+
+@pytest.mark.parametrize(
+    "secrets",
+    [
+        f"kim@example.org.{KEY}",
+        "kim@example.org.AKIAIOSFODNN7EXAMPLE",
+        "kim%40example.org.eyJhbGciOiJIUzI1.eyJzdWIiOiIxMjM0.SflKxw_RJ",
+        f"{KEY}-kim@example.org",
+        f"{KEY}-4111 1111 1111 1111",
+        "4111 1111 1111 1111.kim@example.org",
+        "4111111111111111@example.org",
+    ],
+)
+def test_secrets_that_share_characters_are_hidden_in_any_order_of_the_guards(secrets):
+    rng = random.Random(0)
+    for patterns in permutations([EMAIL, CARD_NUMBER, API_KEY]):
+        first, *others = [redact(pattern, "#") for pattern in patterns]
+        for guards in ([first, *others], [first, Words, *others]):
+            assert through(guards, cut(rng, f"Use {secrets} now.")) in (
+                "Use # now.",
+                "Use ## now.",
+                "Use #.# now.",
+            )
+
+
+def test_stop_on_finds_a_key_whose_start_was_replaced_but_not_one_that_was_replaced_whole():
+    with pytest.raises(GuardRejected):
+        through([redact(EMAIL), stop_on(API_KEY)], [f"kim@example.org.{KEY}"])
+    assert through([redact(API_KEY), stop_on(API_KEY)], [f"Use {KEY}."]) == "Use [redacted]."
+
+
+@pytest.mark.parametrize(
+    ("guards", "expected"),
+    [
+        ([redact(EMAIL), redact("d", "D")], "To [reDacteD]."),
+        ([redact(EMAIL), stop_on(r"To \w+@")], "To [redacted]."),
+        ([redact(r"\w+(?=@)", "***"), stop_on(EMAIL)], "To ***@example.org."),
+        ([redact(EMAIL, f"<{KEY}>"), redact(API_KEY)], "To <[redacted]>."),
+    ],
+)
+def test_otherwise_a_guard_judges_only_what_the_one_before_it_released(guards, expected):
+    assert through(guards, ["To kim@example.org."]) == expected

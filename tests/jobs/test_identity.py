@@ -1,5 +1,6 @@
 """A recorded result goes only to the work that made it, and only past the guards that it has passed."""
 
+import json
 import threading
 from dataclasses import dataclass
 from functools import partial
@@ -7,6 +8,7 @@ from functools import partial
 import pytest
 
 from hosepipe import EMAIL, Diverged, Pipe, Pipeline, ToolCall, ask, current_run, node, redact, step, tool
+from hosepipe.guards import API_KEY, CARD_NUMBER
 from hosepipe.jobs import MemoryStore
 from hosepipe.testing import Scripted
 from tests.jobs.support import answer_all, model, paused
@@ -168,3 +170,10 @@ async def test_tool_adds_an_approval_to_a_sub_agent(quick_job):
     assert (question.kind, len(inner.requests)) == ("approval", 0)
     await quick_job.answer(question.id, True)
     assert (await pipe.invoke("Hi", job=quick_job), len(inner.requests)) == ("Done.", 1)
+
+
+async def test_the_ready_patterns_keep_the_fingerprints_that_stored_jobs_have():
+    store, guards = MemoryStore(), [redact(pattern) for pattern in (EMAIL, CARD_NUMBER, API_KEY)]
+    await Pipe(Scripted("Hello"), guards=guards).invoke("Hi", job=store.job("a"))
+    stored = [record["guards"] for record in map(json.loads, await store.read("a")) if "guards" in record]
+    assert stored == ["842ec1e463aa99149d867d03,0fa0d4dac8523fa37c9ab04f,0d96ecfc6c8776c1abe2a287"]

@@ -13,13 +13,17 @@ class Boundary(str):
 
 
 class Replacement(str):
-    """The text that replaced a match which ran across a boundary.
+    """The text that replaced a match of a ready pattern, or any match that ran across a boundary.
 
     Such a match may have taken the first or last characters of a different secret, so later guards also
     search the `original` pieces.
     """
 
     original: Sequence[str] = ()
+
+    @property
+    def crosses_boundary(self) -> bool:
+        return any(isinstance(piece, Boundary) for piece in self.original)
 
 
 class MarkedText(str):

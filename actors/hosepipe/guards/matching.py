@@ -12,7 +12,7 @@ from .boundaries import Boundary, Replacement, is_mark, join_pieces, pieces_of, 
 from .escapes import find_escape_start
 from .findings import Finding, Overlap, find, overlaps, without_touching_words
 from .json_text import JsonPosition
-from .patterns import CheckedPattern
+from .patterns import READY_PATTERNS, CheckedPattern
 from .probe import Check, Probe, probe_for
 from .protocol import rejection
 from .quotes import OpenQuotes
@@ -84,6 +84,7 @@ class _Rule:
     replace: Replace
     max_length: int
     max_held: int  # a match, and the text after it that the pattern looks at
+    is_ready: bool  # it is one of the ready patterns
 
 
 def _rule(pattern: str | re.Pattern[str], max_length: int, replace: Replace) -> _Rule:
@@ -99,7 +100,8 @@ def _rule(pattern: str | re.Pattern[str], max_length: int, replace: Replace) -> 
     except re.error as error:
         raise ConfigurationError(f"the pattern is not valid: {error}") from error
     check = source.check if isinstance(source, CheckedPattern) else None
-    return _Rule(probe, check, replace, max_length, max_length + min(probe.ahead, max_length))
+    max_held = max_length + min(probe.ahead, max_length)
+    return _Rule(probe, check, replace, max_length, max_held, source in READY_PATTERNS)
 
 
 class Redactor:
@@ -128,7 +130,7 @@ class Redactor:
             return self._scan()
         released: list[str] = []
         for piece in pieces_of(text):
-            if is_mark(piece):
+            if self._keeps_as_mark(piece):
                 self._add_mark(piece)
                 released += pieces_of(self._add(_PLACEHOLDER))
                 continue
@@ -149,6 +151,16 @@ class Redactor:
         """Return whether one quick search shows that a complete text would be released unchanged."""
         rule = self._rule
         return len(text) <= rule.max_length and not (find_escape_start(text) or rule.probe.search(text, 0))
+
+    def _keeps_as_mark(self, piece: str) -> bool:
+        """Return whether a piece is to be a mark in the window, and not plain text.
+
+        Within one turn, only a ready pattern looks behind a replacement: a user's own may rely on the order of
+        the guards. It does not if the replacement itself has a match, since a mark is hidden only as a whole.
+        """
+        if isinstance(piece, Replacement) and not piece.crosses_boundary:
+            return self._rule.is_ready and not self._rule.probe.search(piece, 0)
+        return is_mark(piece)
 
     def _add_mark(self, mark: str) -> None:
         self._catch_up()
@@ -260,7 +272,7 @@ class Redactor:
         if fitted is None:
             # A template could bring back what an earlier guard hid, so that guard's replacement is widened.
             fitted = "".join(piece for piece in pieces if isinstance(piece, Replacement))
-        if not any(map(is_mark, pieces)):
+        if not (self._rule.is_ready or any(map(is_mark, pieces))):
             return [plain(fitted)]
         marked = Replacement(fitted)
         marked.original = [

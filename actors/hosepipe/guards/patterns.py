@@ -26,14 +26,16 @@ _DOMAIN = rf"[{_LETTERS}0-9][{_LETTERS}0-9.-]{{0,160}}\."
 _AFTER_GIT = rf"(?<=git@)(?:(?<![{_LETTERS}0-9_.+-]git@)|(?<=\\[nt]git@)|(?<=%[0-9A-F]{{2}}git@))"
 _GIT_HOST = r"(?:git(?:hub|lab)\.com|bitbucket\.org)(?!\.?[\w-])"
 _REPOSITORY = r"[a-z0-9.-]{1,100}+[:/][\w.~-]{0,100}?(?:/|\.git)"
+#: What `EMAIL` leaves alone after an `@`: a locale and a repository.
+EMAIL_EXCEPTIONS = rf"(?![a-z]{{1,16}}\.(?i:utf)-?8|{_AFTER_GIT}(?:{_GIT_HOST}|{_REPOSITORY}))"
 
 EMAIL = (
     rf"(?:[{_LETTERS}0-9_](?!(?<=[bfru])'){_NAME}"  # b'...' is a string's prefix
     rf"(?:(?:&|%(?![0-9A-Fa-f]{{2}})){_NAME})?"  # %20 is a space
     # A mailing list puts a domain after `=`. Elsewhere that sign comes before an address, as in `to=kim@`.
     rf"(?:={_NAME}(?<=\.com|\.org|\.net|\.edu|\.gov))?|[{_UNSPACED}]{{1,8}}+)"
-    r"[@\uff20](?!\dx\.(?:png|jpe?g|webp)|[a-z]{1,16}\.(?i:utf)-?8)"  # icon@2x.png, and a locale
-    rf"(?!{_AFTER_GIT}(?:{_GIT_HOST}|{_REPOSITORY}))"
+    r"[@\uff20](?!\dx\.(?:png|jpe?g|webp))"  # icon@2x.png is a file
+    f"{EMAIL_EXCEPTIONS}"
     # A capitalised ending is the last choice, since it is more often the first word of the next sentence.
     rf"(?:{_DOMAIN}(?:xn--[a-z0-9-]{{2,20}}|[a-z]{{2,24}}|Com|Org|Net|(?![A-Z][a-z])[{_LETTERS}]{{2,24}})"
     rf"|{_DOMAIN}[{_LETTERS}]{{2,24}}"
@@ -133,3 +135,5 @@ API_KEY = (
     + f"{_NAMED_KEY})"
 )
 """A key or token with a well-known prefix, a private key, or a long value assigned to a name like `api_key`."""
+
+READY_PATTERNS = frozenset({EMAIL, CARD_NUMBER, API_KEY})

@@ -6,6 +6,7 @@ import re
 from types import FunctionType
 
 from ..guards.objects import attributes_of
+from ..guards.patterns import EMAIL_EXCEPTIONS
 from ..runs import RunnableBase
 from .values import fingerprint
 
@@ -34,6 +35,7 @@ def _signature(guard: object) -> list[object]:
     for _ in range(_DEPTH):
         for one in level:
             if isinstance(one, re.Pattern):
-                return [*names, one.pattern, int(one.flags)]
+                # These hide nothing, so a release may add to them without stopping the jobs that are stored.
+                return [*names, one.pattern.replace(EMAIL_EXCEPTIONS, ""), int(one.flags)]
         level = [inner for one in level if not callable(one) for inner in attributes_of(one).values()]
     return [*names]
