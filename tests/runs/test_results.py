@@ -220,3 +220,10 @@ async def test_runs_nest_up_to_the_stated_depth():
     endless = node(invoke=recurse)
     with pytest.raises(LimitExceeded, match="128"):
         await endless.invoke("hi")
+
+
+async def test_each_result_of_an_ended_run_has_a_history_of_its_own():
+    async with Pipe(Scripted("Hello")).stream("Hi") as reader:
+        await reader.concat()
+    reader.snapshot().messages.append(Message("user", "And then?"))
+    assert [message.text for message in reader.snapshot().messages] == ["Hi", "Hello"]

@@ -52,7 +52,8 @@ class ResultSource:
         if self._own is not None:
             with suppress(Exception):  # Such as an answer too large to keep. Only `get` may raise that.
                 result = self._own()
-                self._own = lambda: result
+                # Whoever gets it may add to its history, so each gets a list of their own.
+                self._own = lambda: evolve(result, messages=list(result.messages))
 
     def get_state(self) -> Any:
         return None if self.state is None else self.state()
