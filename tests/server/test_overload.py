@@ -151,3 +151,38 @@ async def test_a_client_with_runs_on_its_connection_never_waits_for_a_start(auto
         for number in range(100):
             await service.start(ANN, RunRequest(run=f"n{number}", target="s", input="hi"), may_wait=False)
         assert (service.runs, trio.current_time()) == (200, began)
+
+
+async def test_a_rush_of_short_runs_is_never_let_in_all_at_once(autojump_clock):
+    most = 0
+
+    async def brief(_):
+        nonlocal most
+        most = max(most, service.runs)
+        await trio.sleep(0.05)
+        yield "0"
+
+    async def stall():
+        await trio.sleep(0.03)
+        autojump_clock.jump(1)
+
+    async with open_run_service({"s": node(stream=brief)}) as service, trio.open_nursery() as nursery:
+        nursery.start_soon(stall)
+        assert await rush(service, 600) == []
+        await trio.sleep(1)
+    assert 50 < most < 250
+
+
+async def test_a_start_does_not_wait_for_lag_that_lasts_after_most_runs_have_gone(autojump_clock):
+    async def block():
+        while True:
+            await lag(autojump_clock, 1)
+
+    async def brief(_):
+        yield "0"
+
+    async with open_run_service({"s": node(stream=brief)}) as service, trio.open_nursery() as nursery:
+        nursery.start_soon(block)
+        with trio.fail_after(1000):
+            assert set(await rush(service, 200)) <= {"overloaded"}
+        nursery.cancel_scope.cancel()

@@ -70,14 +70,15 @@ class LoadMonitor:
 
     async def _measure(self) -> None:
         try:
-            while self._runs >= _FEWEST_RUNS:
+            while self._runs >= _FEWEST_RUNS or self._waiting:
                 due = trio.current_time() + _SAMPLE_INTERVAL
                 await trio.sleep_until(due)
                 await ReadQueue.current().wait_for_turn()
                 self._were_late.append(is_late := trio.current_time() - due > self._max_lag)
                 if self.is_overloaded:
                     self._waiting.unpark_all()
-                self._make_room(0 if is_late else _GROWTH * (_SAMPLES - sum(self._were_late)) // _SAMPLES)
+                growth = 0 if is_late else _GROWTH * (_SAMPLES - sum(self._were_late)) // _SAMPLES
+                self._make_room(max(growth, _FEWEST_RUNS - self._runs))
         finally:
             self._were_late.clear()
             self._is_measuring = False
