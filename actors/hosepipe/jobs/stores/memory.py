@@ -166,7 +166,7 @@ class MemoryStorage(Storage):
         if not self._has_room(memory):
             raise StorageError(
                 f"the memory store is full at {self._max_bytes:,} bytes; "
-                "delete finished jobs, shorten its retention or raise max_bytes"
+                "delete finished and expired jobs, shorten its retention or raise max_bytes"
             )
         self._memory += memory
         job.memory += memory
