@@ -30,10 +30,11 @@ def redis_server(*options):
 
 
 PRELUDE = """
-import sys, trio
+import atexit, gc, sys, trio
 from functools import partial
 from hosepipe.errors import *
 from hosepipe.jobs.stores import *
+atexit.register(gc.freeze)  # Or a quarter of its time goes on collecting modules as it exits.
 lease = float(sys.argv[2])
 storage = open_storage(
     sys.argv[1], sqlite=partial(SQLiteStorage, lease=lease), redis=partial(RedisStorage, lease=lease)

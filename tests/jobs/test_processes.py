@@ -13,10 +13,11 @@ from tests.jobs.store_support import redis_server
 
 #: Pays three times, and waits for a line of input inside the second payment. It prints what it does.
 PROGRAM = """
-import resource, signal, sys
+import atexit, gc, resource, signal, sys
 from hosepipe import HosepipeError, Pipeline, step
 from hosepipe.jobs import RedisStore, SQLiteStore
 
+atexit.register(gc.freeze)  # Or a quarter of its time goes on collecting modules as it exits.
 address, most_bytes = sys.argv[1], int(sys.argv[2])
 if most_bytes:
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
