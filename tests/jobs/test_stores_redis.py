@@ -154,10 +154,11 @@ async def test_a_newer_format_is_refused_and_other_prefixes_are_apart(redis):
 
 
 async def test_deleted_and_expired_jobs_leave_only_a_mark_and_a_closed_store_no_connection(redis):
-    storage = RedisStorage(redis.url, retention=0.01)
+    # A job that is still being written when its retention passes is not looked at again for a whole lease.
+    storage = RedisStorage(redis.url, retention=1)
     await write(storage, "expired", "1")
     await write(storage, "deleted", "1")
-    await trio.sleep(0.02)
+    await trio.sleep(1.01)
     await storage.delete("deleted")
     await storage.aclose()
     assert sorted(redis.command("keys", "*").split()) == ["hosepipe:jobs:expired", "hosepipe:jobs:format"]
