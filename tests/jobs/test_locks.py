@@ -120,18 +120,27 @@ async def test_a_model_that_a_waiting_node_reads_is_not_cut_off(autojump_clock, 
     assert (await graph.invoke("Go", job=quick_job), story.calls) == ({"reads": True, "slow": None}, 1)
 
 
+async def append(done, what):
+    """A sync step would run in a thread, which the virtual clock does not wait for."""
+    done.append(what)
+
+
 async def holds_a_seat(lock, done, cleanup, sleep):
-    """Pause a job whose asking node has a `cleanup` inside its lock, and then carry it on."""
+    """Pause a job whose asking node has a `cleanup` inside its lock, and answer it."""
+    begun = []
 
     async def holds(_):
         async with lock:
+            while not begun:
+                await sleep(0.001)
             try:
                 if await ask("Book it?"):
-                    await step(done.append, "booked")
+                    await step(append, done, "booked")
             finally:
                 await cleanup()
 
     async def write():
+        begun.append(True)
         await sleep(0.02)
         async with lock:
             done.append("written")
@@ -155,9 +164,9 @@ async def test_a_cleanup_runs_no_step_ahead_of_a_pause(autojump_clock, in_a_task
         with trio.CancelScope(shield=True):
             async with trio.open_nursery() as nursery:
                 if in_a_task:
-                    nursery.start_soon(step, done.append, "released")
+                    nursery.start_soon(step, append, done, "released")
                 else:
-                    await step(done.append, "released")
+                    await step(append, done, "released")
 
     graph, job = await holds_a_seat(trio.Lock(), done, release, trio.sleep)
     await graph.invoke("Go", job=job)
@@ -168,7 +177,7 @@ def test_nor_does_it_under_asyncio_where_it_needs_no_shield():
     async def main():
         done = []
         graph, job = await holds_a_seat(
-            asyncio.Lock(), done, lambda: step(done.append, "released"), asyncio.sleep
+            asyncio.Lock(), done, lambda: step(append, done, "released"), asyncio.sleep
         )
         await graph.invoke("Go", job=job)
         assert done == ["written", "booked", "released"]
