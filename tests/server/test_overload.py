@@ -129,8 +129,9 @@ async def test_a_rush_is_let_in_until_the_streams_lag_and_the_rest_is_refused(au
         nursery.start_soon(work_for_each_run, service)
         refusals = await rush(service, 3000)
         nursery.cancel_scope.cancel()
-    # A sample takes one to three passes, and with 1,000 runs a single pass is 0.1 s.
-    assert 330 < 3000 - len(refusals) <= 1100
+    # A sample's lag is one to three passes, less its sleep of 0.02 s. So every sample is late past 1,200 runs,
+    # and two groups of 20 may be on their way in by then.
+    assert 400 <= 3000 - len(refusals) <= 1240
     assert set(refusals) == {"overloaded"}
 
 
