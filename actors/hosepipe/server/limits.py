@@ -54,7 +54,7 @@ class ServerLimits:
     nesting: int = field(default=64, validator=_count)
     runs_per_identity: int = field(default=5_000, validator=_count)
     connections: int = field(default=10_000, validator=_count)
-    lag: float = field(default=0.1, validator=_seconds)
+    lag: float = field(default=0.12, validator=_seconds)
     replay_bytes: int = field(default=16 * _MIB, validator=_count)
     replay_bytes_per_identity: int = field(default=128 * _MIB, validator=_count)
     total_replay_bytes: int = field(default=512 * _MIB, validator=_count)

@@ -20,7 +20,7 @@ class Case:
         redis: Whether the gateway keeps its runs in Redis, which shares the machine.
         answer_chunks: The length of an answer, after which its client asks again. With None, it never ends.
         least_share: The share of `RATE` chunks a second that must arrive for each stream.
-        may_refuse: Whether the gateway may refuse streams. A refused client asks again every second.
+        may_refuse: Whether the gateway may refuse streams. A refused client asks again after about a second.
     """
 
     title: str

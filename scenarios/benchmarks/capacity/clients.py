@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 from uuid import uuid4
 
 import wsproto
@@ -10,7 +11,8 @@ from wsproto.events import Request, TextMessage
 from .model import ADDRESS, STAMP, now
 
 _ADDRESS = ADDRESS.encode()
-_RETRY_SECONDS = 1
+#: As in real clients, the delay varies, so that those refused together do not come back together.
+_retry_delays = random.Random(0)
 
 
 class Tally:
@@ -65,7 +67,7 @@ class _Client(asyncio.Protocol):
             return
         self._tally.refused.add(self)
         self.flowing.set()
-        asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.ask, "Try again.")
+        asyncio.get_running_loop().call_later(_retry_delays.uniform(0.5, 1.5), self.ask, "Try again.")
 
     def connection_lost(self, error):
         self._fail("a connection was lost")
