@@ -268,11 +268,15 @@ class Executor:
 
     # Passing streams
 
-    async def _transform(self, task: NodeTask, source: Source[Any]) -> None:
-        node, vertex = task.node, task.node.vertex
+    def _transform(self, task: NodeTask, source: Source[Any]) -> Awaitable[Any]:
+        vertex = task.node.vertex
         if vertex.runnable is not None and vertex.source is None:
-            await self._execute(task, "transform", source, self._open_output(task))
-            return
+            return self._execute(task, "transform", source, self._open_output(task))
+        return self._pass_on(task, source)
+
+    async def _pass_on(self, task: NodeTask, source: Source[Any]) -> None:
+        """Send the input of START, or of a branch once it has chosen, to its targets."""
+        node, vertex = task.node, task.node.vertex
         copy = copier_for(source)
         if vertex.runnable is not None:
             source = Rewindable(source)

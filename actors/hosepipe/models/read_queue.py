@@ -18,7 +18,10 @@ from trio.lowlevel import (
     spawn_system_task,
 )
 
-_TURNS_PER_PASS = 32
+#: So few that a run's objects are still in the processor's cache when its next task wakes.
+_TURNS_PER_PASS = 8
+#: How many reads go ahead before turns are handed out. That takes a task, which a quiet process seldom needs.
+_FREE_TURNS = 32
 #: This many reads take about as long as a model takes between two chunks.
 _LONG_QUEUE = 256
 
@@ -32,7 +35,7 @@ class ReadQueue:
 
     def __init__(self) -> None:
         self._waiting = ParkingLot()
-        self._free_turns = _TURNS_PER_PASS
+        self._free_turns = _FREE_TURNS
 
     @staticmethod
     def current() -> ReadQueue:
@@ -60,7 +63,7 @@ class ReadQueue:
         while self._waiting:
             self._waiting.unpark(count=_TURNS_PER_PASS)
             await cancel_shielded_checkpoint()  # The waiting tasks rely on this one, even as trio shuts down.
-        self._free_turns = _TURNS_PER_PASS
+        self._free_turns = _FREE_TURNS
 
 
 _current: RunVar[ReadQueue | None] = RunVar("hosepipe read queue", None)
