@@ -7,29 +7,13 @@ import trio
 
 from hosepipe import node, on_trio
 from hosepipe.server import Remote, serve
+from tests.server.wire import connect
 
 
-class WriterSteps(trio.abc.Instrument):
-    count = 0
-
-    def before_task_step(self, task):
-        self.count += task.name == "hosepipe connection writer"
-
-
-async def test_chunks_reach_the_client_without_waking_the_connections_writer(launch):
-    send, receive = trio.open_memory_channel(0)
-
-    async def relay(_):
-        async for item in receive:
-            yield item
-
-    trio.lowlevel.add_instrument(steps := WriterSteps())
-    server = await launch({"relay": node(stream=relay)})
-    async with Remote(server.url, "relay").stream("hi") as reader:
-        for item in map(str, range(50)):
-            await send.send(item)
-            assert await anext(reader) == item
-    assert 1 <= steps.count <= 5
+async def test_chunks_that_are_ready_together_leave_in_one_message(launch):
+    async with connect(await launch({"words": node(stream=lambda _: ["a", "b", "c"])})) as wire:
+        await wire.start("words")
+        assert (await wire.receive())["data"] == ["a", "b", "c"]
 
 
 def test_chunks_that_a_node_makes_on_asyncio_are_sent_at_once():

@@ -10,8 +10,6 @@ from wsproto.connection import Connection, ConnectionState
 from wsproto.events import CloseConnection, Event, Message, Ping, Pong, TextMessage
 from wsproto.frame_protocol import CloseReason
 
-from .stream import StreamWriter
-
 #: How many seconds a Close frame may wait for a peer that is not reading.
 _CLOSE_TIMEOUT = 1
 _READ_SIZE = 16 * 1024
@@ -35,24 +33,15 @@ class WebSocket:
 
     Attributes:
         peer_close: The Close frame that the peer sent, or None.
-        writer: Holds what `write` could not send at once.
     """
 
     def __init__(self, stream: trio.abc.Stream, protocol: Connection, max_message_size: int) -> None:
         self.peer_close: CloseConnection | None = None
-        self.writer = StreamWriter(stream)
         self._stream, self._protocol, self._max_message_size = stream, protocol, max_message_size
+        self._write_lock = trio.StrictFIFOLock()
         self._events: Iterator[Event] = protocol.events()
         self._pong = trio.Event()
         self._pings_sent = 0
-
-    def write(self, text: str) -> None:
-        """Begin to send a text message. If `writer.needs_drain` then, the caller must drain it.
-
-        Raises:
-            ConnectionClosed: A Close frame has been sent or received.
-        """
-        self.writer.write(self._encode(TextMessage(text)))
 
     async def send(self, text: str) -> None:
         """Send a text message. If this is cancelled, part of a frame may be out, so drop the connection.
@@ -60,8 +49,7 @@ class WebSocket:
         Raises:
             Exception: One of `CLOSED`.
         """
-        self.write(text)
-        await self.writer.drain()
+        await self._write(self._encode(TextMessage(text)))
 
     async def receive(self) -> str | bytes:
         """Wait for the next message. If this is cancelled, part of a message may be lost.
@@ -89,10 +77,10 @@ class WebSocket:
     async def close(self, code: int = CloseReason.NORMAL_CLOSURE, reason: str | None = None) -> None:
         """Send a Close frame, unless one has been sent. `receive` raises when the peer's answer arrives."""
         if self._protocol.state in (ConnectionState.OPEN, ConnectionState.REMOTE_CLOSING):
-            self.writer.write(self._protocol.send(CloseConnection(code, reason)))
+            frame = self._protocol.send(CloseConnection(code, reason))
             # From now on other tasks' sends raise, and their owner may cancel this task in response.
             with trio.move_on_after(_CLOSE_TIMEOUT, shield=True), suppress(*CLOSED):
-                await self.writer.drain()
+                await self._write(frame)
 
     async def ping_until_silent(self, interval: float, timeout: float) -> None:
         """Ping every `interval` seconds. Return when a ping has had no answer for `timeout` seconds.
@@ -114,11 +102,21 @@ class WebSocket:
             raise ConnectionClosed
         return self._protocol.send(event)
 
+    async def _write(self, frame: bytes) -> None:
+        """Write a whole frame, after those that other tasks are waiting to write."""
+        try:
+            self._write_lock.acquire_nowait()  # `acquire` would let other tasks run first, even if it is free.
+        except trio.WouldBlock:
+            await self._write_lock.acquire()
+        try:
+            await self._stream.send_all(frame)
+        finally:
+            self._write_lock.release()
+
     async def _send_control_frame(self, event: Ping | Pong) -> None:
         # A failed write must not stop the reader, which may not have read the peer's last messages yet.
         with suppress(*CLOSED):
-            self.writer.write(self._encode(event))
-            await self.writer.drain()
+            await self._write(self._encode(event))
 
     async def _next_event(self) -> Event:
         if (event := next(self._events, None)) is not None:

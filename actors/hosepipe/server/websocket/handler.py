@@ -19,7 +19,6 @@ from .http import Request, Response, discard_input, health, page_file, read_requ
 from .protocol import OVERSIZE_FACTOR, STAMP_HEADER, SUBPROTOCOL
 from .session import Session
 from .session_tasks import carry_session
-from .session_writer import AfterStep
 
 #: This many connections past the limit are answered with 503. Any more are closed unread.
 _EXTRA_CONNECTIONS = 256
@@ -47,7 +46,6 @@ class ConnectionHandler:
         self._open_connections = 0
         self._closing = False
         self._no_sessions = trio.lowlevel.ParkingLot()
-        self._after_step = AfterStep()
 
     async def handle(self, stream: trio.abc.Stream) -> None:
         """Serve one connection. The caller closes it."""
@@ -124,16 +122,13 @@ class ConnectionHandler:
         socket = WebSocket(stream, handshake.connection, OVERSIZE_FACTOR * self._service.limits.frame_bytes)
         # No other task has run since `_route` counted the sessions, so the limit holds.
         self.sessions.add(session := Session(identity, self._service))
-        trio.lowlevel.add_instrument(self._after_step)  # Adding it again does nothing.
         try:
             await stream.send_all(response)
             timeout.deadline = inf
-            await carry_session(session, socket, self._service.limits, self._after_step)
+            await carry_session(session, socket, self._service.limits)
         finally:
             self.sessions.remove(session)
             if not self.sessions:
-                trio.lowlevel.remove_instrument(self._after_step)
-                self._after_step.due.clear()
                 self._no_sessions.unpark_all()
         if socket.peer_close is None:
             await discard_input(stream)
