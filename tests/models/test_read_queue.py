@@ -30,7 +30,7 @@ async def test_readers_go_on_in_order_and_only_a_few_in_each_pass():
     turns = [pass_of[number] for number in arrivals]
     assert turns == sorted(turns)
     assert max(Counter(turns).values()) <= 64
-    assert turns[-1] - turns[0] <= 40
+    assert 120 <= turns[-1] - turns[0] <= 125  # After the first 32, eight go on in each pass.
 
 
 async def test_a_lone_reader_hardly_ever_waits():
