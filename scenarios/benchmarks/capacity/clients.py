@@ -67,7 +67,11 @@ class _Client(asyncio.Protocol):
             return
         self._tally.refused.add(self)
         self.flowing.set()
-        asyncio.get_running_loop().call_later(_retry_delays.uniform(0.5, 1.5), self.ask, "Try again.")
+        asyncio.get_running_loop().call_later(_retry_delays.uniform(0.5, 1.5), self._ask_again)
+
+    def _ask_again(self):
+        if not self._transport.is_closing():
+            self.ask("Try again.")
 
     def connection_lost(self, error):
         self._fail("a connection was lost")
