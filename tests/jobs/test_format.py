@@ -263,3 +263,22 @@ async def test_a_newer_or_damaged_journal_is_refused_and_left_alone(number, line
     with pytest.raises(StorageError, match=problem) as caught:
         await sample_subject(paid).invoke(5, job=job)
     assert (paid, await store.read("order-7"), "secret" in str(caught.value)) == ([], lines, False)
+
+
+@pytest.mark.parametrize("schema", ['{"type"', "[1]", "7", ""])
+async def test_a_question_whose_schema_is_damaged_is_refused(schema):
+    records = map(json.loads, SAMPLE.read_text("utf-8").splitlines())
+    lines = [json.dumps(one | {"schema": schema} if "schema" in one else one) for one in records]
+    job = await store_with(MemoryStore(), lines)
+    for read_it in (job.questions, job.state):
+        with pytest.raises(StorageError, match="damaged"):
+            await read_it()
+
+
+async def test_a_damaged_answer_is_refused():
+    store, paid = MemoryStore(), []
+    job = await store_with(store, SAMPLE.read_text("utf-8").splitlines())
+    await store.answer(job.name, (await job.questions())[0].id, "tru")
+    with pytest.raises(StorageError, match="damaged"):
+        await sample_subject(paid).invoke(5, job=job)
+    assert paid == []

@@ -111,6 +111,10 @@ class History:
                 fields = {key: self.sequences.link(item) for key, item in record.items()}
                 check_record(fields, address, is_first=number == 1)
                 self._apply(fields["type"], self._entry(address), fields)
+        # Found later, inside a tool, the damage would be taken for that tool's failure.
+        for question_id in self.asked.keys() & answers.keys():
+            with reporting_damage(f"an answer of the job {name!r}"):
+                json.loads(answers[question_id])
 
     def _entry(self, address: Iterable[str]) -> Entry:
         entry = self.root

@@ -11,7 +11,7 @@ from ..errors import ConfigurationError
 from ..events import Path, to_data
 from ..schema import Mismatch, Schema
 from .declared import NO_CLASSES, DeclaredTypes
-from .values import Json, canonical, decode, encode
+from .values import Json, canonical, decode, encode, reporting_damage
 
 QuestionKind: TypeAlias = Literal["ask", "approval", "tool_call", "interrupted"]
 
@@ -56,8 +56,9 @@ def question_from(record: Json, types: DeclaredTypes | None) -> Question:
     """Return the question of a record. An object whose class is not in `types` becomes a dict."""
     value = decode(record["value"], types, strict=False)
     shown = decode(record["shown"], types, strict=False) if "shown" in record else value
-    schema = record.get("schema") and json.loads(record["schema"])
-    path = tuple(record["path"])
+    with reporting_damage("a question in the job's journal"):
+        schema = None if record.get("schema") is None else {**json.loads(record["schema"])}
+        path = tuple(record["path"])
     return Question(record["id"], path, record["kind"], value, shown, schema, record.get("problem"))
 
 
