@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from hosepipe import LimitExceeded, Pipe
 from hosepipe.models import Delta
+from hosepipe_providers import OpenAIChat
 
 from . import wire
 from .apis import ANTHROPIC, APIS, CHAT, CONVERSE, INVOKE, RESPONSES, decode
@@ -198,3 +199,12 @@ def test_a_text_block_waits_only_until_the_one_before_it_ends(name):
 def test_text_that_waits_for_another_block_meets_the_limit():
     events = [wire.block(0, text="a"), *[wire.block(1, text="b")] * 500]
     assert decode(CONVERSE.provider(URL), events, max_frame_bytes=500)[-1][0] is LimitExceeded
+
+
+@pytest.mark.parametrize("space", [b" ", b"\t", b"\x0b", b"\x0c"])
+@pytest.mark.parametrize("size", [1, 1000])
+def test_white_space_after_an_events_data_is_ignored_wherever_it_is_cut(space, size):
+    body = b'data: {"choices": [{"delta": {"content": "Hi"}}]}' + space + b"\n\n"
+    decoder = OpenAIChat("m").decoder(1000)
+    deltas = [delta for at in range(0, len(body), size) for delta in decoder.feed(body[at : at + size])]
+    assert [delta for delta in deltas if isinstance(delta, str)] == ["Hi"]

@@ -54,7 +54,7 @@ class ServerSentEvents:
             plain = _PLAIN_EVENT.match(data, start) if is_between else None
             if plain and (end := plain.end()) - start <= self._limit:
                 self._seen_event = True
-                yield "", parse(plain[1])
+                yield "", parse(plain[1].rstrip())
             else:
                 end = size if (blank := data.find(b"\n\n", start)) < 0 else blank + 2
                 yield from self._read_lines(data[start:end], at_end)
