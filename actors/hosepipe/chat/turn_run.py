@@ -22,7 +22,7 @@ from ..jobs.stores import Lease
 from ..jobs.values import Unstorable, decode, encode
 from ..pipes import Pipe
 from ..pipes.history import well_formed
-from ..runs import Mode, NoItems, RunContext, RunnableBase, execute, node
+from ..runs import Mode, NoItems, RunContext, RunnableBase, execute, node, runnables_in
 from ..streams import Sink, concat, put_value
 from .answers import answer_messages, check_results, guard_prompt, text_of
 from .delivery import Delivery
@@ -43,13 +43,9 @@ def _option(run: RunContext, name: str) -> Any:
     )
 
 
-def _has_effects(runnable: RunnableBase, seen: set[int]) -> bool:
+def _has_effects(runnable: RunnableBase) -> bool:
     """Return whether `runnable` is, or has inside it, a tool that is not idempotent."""
-    if id(runnable) in seen:
-        return False
-    seen.add(id(runnable))
-    inside = (_has_effects(child.runnable, seen) for child in runnable.children())
-    return not getattr(runnable, "idempotent", True) or any(inside)
+    return not all(getattr(one, "idempotent", True) for one in runnables_in(runnable))
 
 
 class TurnRun:
@@ -159,7 +155,7 @@ class TurnRun:
         if self._is_pipe and turn.status != "unfinished":
             children = self._runnable.children()
             suspects = [one.runnable for one in children if one.edge != "tool" or one.name in called]
-        if any(_has_effects(one, set()) for one in suspects):
+        if any(map(_has_effects, suspects)):
             raise Diverged(
                 f"the turn {turn.id!r} did not finish, and may have run a tool that is not idempotent; "
                 "send the message as a new turn, or give turns a job= so that they carry on"

@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from ..runs import RunnableBase
+from ..runs import RunnableBase, runnables_in
 
 
 def is_model(kind: type) -> bool:
@@ -61,15 +61,10 @@ NO_CLASSES = DeclaredTypes(tuple)
 
 def annotations_in(runnable: RunnableBase) -> Iterator[Any]:
     """Yield the types that a runnable, and every runnable inside it, takes, gives and keeps as state."""
-    unvisited, seen = [runnable], {id(runnable)}
-    for one in unvisited:
+    for one in runnables_in(runnable):
         yield one.state_type
         for mode in sorted(one.modes):
             yield from one.annotations(mode)
-        for child in one.children():
-            if id(child.runnable) not in seen:
-                seen.add(id(child.runnable))
-                unvisited.append(child.runnable)
 
 
 def _classes_in(annotations: Iterable[Any]) -> Iterator[type]:

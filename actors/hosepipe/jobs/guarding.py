@@ -7,7 +7,7 @@ from types import FunctionType
 
 from ..guards.objects import attributes_of
 from ..guards.patterns import EMAIL_EXCEPTIONS
-from ..runs import RunnableBase
+from ..runs import RunnableBase, runnables_in
 from .values import fingerprint
 
 #: How far inside a guard its pattern may be.
@@ -16,14 +16,9 @@ _DEPTH = 3
 
 def guards_in(runnable: RunnableBase) -> list[str]:
     """Return a fingerprint for each guard of a runnable, and of every runnable inside it."""
-    found, unvisited, seen = [], [runnable], {id(runnable)}
-    for one in unvisited:
-        found += [fingerprint([one.name, _signature(guard)]) for guard in one.guards]
-        for child in one.children():
-            if id(child.runnable) not in seen:
-                seen.add(id(child.runnable))
-                unvisited.append(child.runnable)
-    return found
+    return [
+        fingerprint([one.name, _signature(guard)]) for one in runnables_in(runnable) for guard in one.guards
+    ]
 
 
 def _signature(guard: object) -> list[object]:

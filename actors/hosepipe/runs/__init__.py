@@ -1,6 +1,6 @@
 """Runnables and their runs: the four modes, the run context, the router, callbacks and handlers."""
 
-from .base import STREAMS_IN, STREAMS_OUT, Child, Mode, RunnableBase
+from .base import STREAMS_IN, STREAMS_OUT, Child, Mode, RunnableBase, runnables_in
 from .call import Call
 from .callbacks import Callbacks, HasCallbacks, in_thread
 from .chunks import Chunk
@@ -74,6 +74,7 @@ __all__ = [
     "printable",
     "require_value",
     "run_in_thread",
+    "runnables_in",
     "stream_to_terminal",
     "with_answer",
 ]

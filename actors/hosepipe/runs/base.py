@@ -149,3 +149,14 @@ class RunnableBase(HasCallbacks, ABC):
             known = ", ".join(repr(child.name) for child in children) or "none"
             raise ConfigurationError(f"nothing is called {name!r}; {self.name!r} has: {known}")
         return (matches[0].name, *matches[0].runnable.find(names[1:]))
+
+
+def runnables_in(runnable: RunnableBase) -> list[RunnableBase]:
+    """Return `runnable` and every runnable inside it, each once, with the outer ones first."""
+    found, seen = [runnable], {id(runnable)}
+    for one in found:
+        for child in one.children():
+            if id(child.runnable) not in seen:
+                seen.add(id(child.runnable))
+                found.append(child.runnable)
+    return found
