@@ -177,6 +177,8 @@ class TurnRun:
             if self._is_pausing():
                 await self._store_when_read(lease, turn, "paused")
             else:
+                # A reader that has just been handed an item must wake and take it first.
+                await trio.lowlevel.cancel_shielded_checkpoint()
                 await self._store(lease, turn, "stopped")
             raise
         await self._store_when_read(lease, turn, "finished")
