@@ -37,6 +37,10 @@ class ChatPage:
     def wait_for_text(self, text):
         self.last.locator(".parts", has_text=text).wait_for()
 
+    def wait_for_actor(self, state):
+        """Waits until an actor is shown in `state`. Reports on the actors come later than the first text."""
+        self.page.locator("tr.actor .state", has_text=state).first.wait_for()
+
     def answer_when(self, status):
         """Waits until the last turn has `status` and is formatted, and returns its text."""
         self.last.and_(self.page.locator(f"[data-status={status}]:not(:has(span.unparsed))")).wait_for()

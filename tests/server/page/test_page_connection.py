@@ -19,6 +19,7 @@ def test_stop_on_a_broken_connection_holds_and_the_thread_keeps_what_was_shown(c
     chat.open(network)
     chat.send("count 2000")
     chat.wait_for_text("5 ")
+    chat.wait_for_actor("streaming")
     getattr(network, fault)()
     page.click("#stop")
     assert chat.last.get_attribute("data-status") == "stopped"
@@ -47,8 +48,9 @@ def test_a_stop_that_never_left_the_page_is_sent_after_a_reload(chat, page, netw
 def test_an_answer_resumes_after_a_long_outage(chat, page, network):
     page.clock.install()
     chat.open(network)
-    chat.send("count 150")
+    chat.send("count 400")
     chat.wait_for_text("5 ")
+    chat.wait_for_actor("streaming")
     network.go_down()
     page.wait_for_selector("#offline")
     assert "Waiting for the connection" in chat.last.text_content()
@@ -58,7 +60,7 @@ def test_an_answer_resumes_after_a_long_outage(chat, page, network):
         with page.expect_event("requestfailed"):
             page.clock.fast_forward(3000)
     network.come_back()
-    assert chat.answer_when("finished") == counted(150).strip()
+    assert chat.answer_when("finished") == counted(400).strip()
     assert page.is_hidden("#offline")
 
 
@@ -80,6 +82,7 @@ def test_a_killed_server_is_explained_and_leaves_no_stale_state(chat, page, serv
         chat.ask("say one")
         chat.send("count 2000")
         chat.wait_for_text("5 ")
+        chat.wait_for_actor("streaming")
         doomed.kill()
         page.wait_for_selector("#offline")
         with served(*TARGETS, *ALLOW) as restarted:

@@ -130,7 +130,7 @@ def test_the_keyboard_alone(chat, page, server):
     keys.press("Escape")
     chat.answer_when("stopped")
     keys.type("count 2000\n")
-    page.locator("#tree", has_text="streaming").wait_for()  # The tree of the new turn comes a moment later.
+    chat.wait_for_actor("streaming")
     tab_to(page, "assistant")
     keys.press("Enter")
     chat.wait_for_text("40 ")  # The tree has been drawn again meanwhile.
