@@ -53,6 +53,11 @@ class ReaderProgress:
             self._positions.popleft()
         return self._arrived - len(self._positions)
 
+    async def finish_handover(self) -> None:
+        """Let a caller that has just been handed an item wake and take it. After a stop, `taken` is then final."""
+        if self.taken() < self._arrived:
+            await trio.lowlevel.cancel_shielded_checkpoint()
+
     async def wait_for(self, count: int) -> None:
         """Wait until the caller has taken `count` items, or has left."""
         try:
@@ -111,6 +116,11 @@ class Delivery:
         """Wait until the reader has taken all the output, or has left."""
         if self._progress is not None:
             await self._progress.wait_for(self._count - self._skipped)
+
+    async def finish_handover(self) -> None:
+        """Let a reader that has just been handed an item wake and take it, so that it counts as given."""
+        if self._progress is not None:
+            await self._progress.finish_handover()
 
     def produced(self) -> list[Any]:
         """Return the items so far. Many small ones may have been joined."""

@@ -177,8 +177,6 @@ class TurnRun:
             if self._is_pausing():
                 await self._store_when_read(lease, turn, "paused")
             else:
-                # A reader that has just been handed an item must wake and take it first.
-                await trio.lowlevel.cancel_shielded_checkpoint()
                 await self._store(lease, turn, "stopped")
             raise
         await self._store_when_read(lease, turn, "finished")
@@ -190,8 +188,7 @@ class TurnRun:
         try:
             await self._delivery.wait_for_reader()
         finally:
-            is_cut_short = status == "finished" and not self._delivery.is_complete()
-            await self._store(lease, turn, "stopped" if is_cut_short else status, error)
+            await self._store(lease, turn, status, error)
 
     def _is_pausing(self) -> bool:
         return self._run.journal is not None and self._run.journal.is_pausing
@@ -238,6 +235,9 @@ class TurnRun:
         return NoItems(self._runnable.empty)
 
     async def _store(self, lease: Lease, turn: Turn, status: TurnStatus, error: str | None = None) -> None:
+        await self._delivery.finish_handover()
+        if status == "finished" and not self._delivery.is_complete():
+            status = "stopped"
         items = self._delivery.given() if self._mode == "stream" else self._value or []
         inner = self._inner_result()
         text = text_of(items, inner)

@@ -195,6 +195,8 @@ class Remote(Runnable[Any, Any]):
                         return await state.concat()
                     await _pass_on(state, out, run, caller, had)
                 finally:
+                    if caller is not None:
+                        await caller.finish_handover()
                     was_over = state.is_over
                     state.stop(None if caller is None else skipped + had + caller.taken())
                     connector.stop()
