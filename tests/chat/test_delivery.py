@@ -1,5 +1,6 @@
 """A thread holds what its reader was given, and a turn is never added twice."""
 
+import threading
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
@@ -21,6 +22,7 @@ from hosepipe import (
     Reasoning,
     ToolCall,
     ask,
+    node,
     sentences,
     tool,
 )
@@ -359,3 +361,21 @@ async def test_a_turn_waits_for_a_slow_reader(autojump_clock, nursery):
             await trio.sleep(20)
     await trio.sleep(1)
     assert await statuses(chat) == ["finished"] * 2
+
+
+def test_a_turn_learns_how_far_a_slow_sync_reader_has_got(monkeypatch):
+    now, has_written = [0], threading.Event()
+    monkeypatch.setattr("hosepipe.runs.sync.monotonic", lambda: now[0])
+
+    async def words(_):
+        for word in ("one ", "two ", "three"):
+            yield word
+        has_written.set()
+
+    chat = Chat(node(stream=words))
+    with chat.stream_sync("Count.", context="ann") as reader:
+        has_written.wait()
+        for _ in range(3):
+            next(reader)
+            now[0] += 2
+        assert chat.invoke_sync("Again.", context="ann") == "one two three"

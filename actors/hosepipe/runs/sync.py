@@ -14,6 +14,7 @@ from collections.abc import (
 )
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from functools import partial
+from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from ..events import Result
@@ -25,6 +26,8 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 _END: Any = object()
+#: How many seconds a thread reads ahead without telling the run, which would take a slow reader for a stuck one.
+_READ_AHEAD_SECONDS = 1
 
 
 class _ReadAhead(Generic[T]):
@@ -32,11 +35,15 @@ class _ReadAhead(Generic[T]):
 
     They stay in the channel, where they hold back the run, until `catch_up` takes out those that were read.
     The reading thread only pops from the left of `items`. The methods run in trio's thread.
+
+    Attributes:
+        expires_at: When the reading thread must stop taking from `items`, on the monotonic clock.
     """
 
     def __init__(self, reader: Reader[T]) -> None:
         assert isinstance(reader.source, Channel)
         self.items: deque[T] = deque()
+        self.expires_at = 0.0
         self._reader, self._channel = reader, reader.source
         self._shown = 0
 
@@ -45,7 +52,7 @@ class _ReadAhead(Generic[T]):
         item = await self.catch_up().__anext__()
         if not self._channel.would_wait():
             waiting = self._channel.peek()
-            self._shown = len(waiting)
+            self._shown, self.expires_at = len(waiting), monotonic() + _READ_AHEAD_SECONDS
             self.items.extend(waiting)
         return item
 
@@ -70,8 +77,9 @@ class SyncReader(Iterator[T_co]):
         self._ahead, self._parent = ahead, parent
 
     def __next__(self) -> T_co:
-        with suppress(IndexError):
-            return self._ahead.items.popleft()
+        if monotonic() < self._ahead.expires_at:
+            with suppress(IndexError):
+                return self._ahead.items.popleft()
         try:
             return BlockingCall(self._parent, self._ahead.receive).call()
         except StopAsyncIteration:
