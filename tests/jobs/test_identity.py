@@ -177,3 +177,27 @@ async def test_the_ready_patterns_keep_the_fingerprints_that_stored_jobs_have():
     await Pipe(Scripted("Hello"), guards=guards).invoke("Hi", job=store.job("a"))
     stored = [record["guards"] for record in map(json.loads, await store.read("a")) if "guards" in record]
     assert stored == ["842ec1e463aa99149d867d03,0fa0d4dac8523fa37c9ab04f,0d96ecfc6c8776c1abe2a287"]
+
+
+async def test_any_number_of_steps_on_different_objects_may_come_in_another_order():
+    charged, job = [], MemoryStore().job("a")
+
+    class Order:
+        def __init__(self, number):
+            self.id = number
+
+        async def charge(self):
+            charged.append(self.id)
+            return self.id
+
+    @node
+    async def charge_all(_):
+        receipts = {number: await step(Order(number).charge) for number in numbers}
+        await ask("Send the receipts?")
+        return all(number == receipt for number, receipt in receipts.items())
+
+    numbers = list(range(1100))
+    await paused(charge_all.invoke("Go", job=job))
+    await answer_all(job, True)
+    numbers.reverse()
+    assert (await charge_all.invoke("Go", job=job), len(charged)) == (True, 1100)

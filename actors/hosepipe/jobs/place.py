@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict
 from itertools import islice
 
 from .history import Entry
@@ -36,7 +36,7 @@ class Place:
         #: By name and input, the traits of records that were given to steps with other traits, and how many agreed.
         self._guesses: dict[tuple[str, str | None], dict[frozenset[str], int]] = {}
         self._uses: dict[str, int] = {}
-        self._unclaimed: dict[str, dict[str | None, deque[Entry]]] | None = None
+        self._unclaimed: dict[str, dict[str | None, _Unclaimed]] | None = None
 
     def add(self, kind: str, /, **fields: Json) -> None:
         """Put a record about this address in the next commit."""
@@ -72,9 +72,7 @@ class Place:
         """
         prefix = f"{edge}:{name}"
         same_input = self._recorded(prefix).get(digest)
-        if same_input and (entry := _best_fit(same_input, likeness)):
-            same_input.remove(entry)
-        else:
+        if same_input is None or (entry := same_input.take_best_fit(likeness)) is None:
             self._uses[prefix] = number = self._uses.get(prefix, 0) + 1
             entry = Entry((*self.entry.address, f"{prefix}#{number}"))
         traits, recorded = likeness.traits, entry.likeness.traits
@@ -95,11 +93,11 @@ class Place:
         beside = self._parent.entry.children.items()
         return [one for part, one in beside if part.startswith(_CLAIMED) and one in self._job.unreached]
 
-    def _recorded(self, prefix: str) -> dict[str | None, deque[Entry]]:
+    def _recorded(self, prefix: str) -> dict[str | None, _Unclaimed]:
         if not self.entry.children:
             return {}
         if self._unclaimed is None:
-            self._unclaimed = defaultdict(lambda: defaultdict(deque))
+            self._unclaimed = defaultdict(lambda: defaultdict(_Unclaimed))
             numbered = [
                 (int(number), name, entry)
                 for part, entry in self.entry.children.items()
@@ -107,13 +105,33 @@ class Place:
                 for name, _, number in [part.rpartition("#")]
             ]
             for number, name, entry in sorted(numbered, key=lambda one: one[0]):
-                self._unclaimed[name][entry.input].append(entry)
+                self._unclaimed[name][entry.input].add(entry)
                 self._uses[name] = number
         return self._unclaimed[prefix]
 
 
-def _best_fit(entries: deque[Entry], likeness: Likeness) -> Entry | None:
-    if likeness in (NO_LIKENESS, entries[0].likeness):
-        return entries[0]
-    candidates = (one for one in islice(entries, _MAX_CANDIDATES) if not one.likeness.contradicts(likeness))
-    return max(candidates, key=lambda one: len(likeness.traits & one.likeness.traits), default=None)
+class _Unclaimed:
+    """The unused records that have one name and input, in the order in which they were made."""
+
+    def __init__(self) -> None:
+        self._all: OrderedDict[Entry, None] = OrderedDict()
+        self._by_names: dict[object, OrderedDict[Entry, None]] = defaultdict(OrderedDict)
+
+    def add(self, entry: Entry) -> None:
+        self._all[entry] = self._with_names_of(entry.likeness)[entry] = None
+
+    def take_best_fit(self, likeness: Likeness) -> Entry | None:
+        """Remove and return the record that is most like `likeness`, or None if all are of other objects."""
+        entries = (likeness.names and self._with_names_of(likeness)) or self._all
+        best = next(iter(entries), None)
+        if best is not None and likeness not in (NO_LIKENESS, best.likeness):
+            fitting = (
+                one for one in islice(entries, _MAX_CANDIDATES) if not one.likeness.contradicts(likeness)
+            )
+            best = max(fitting, key=lambda one: len(likeness.traits & one.likeness.traits), default=None)
+        if best is not None:
+            del self._all[best], self._with_names_of(best.likeness)[best]
+        return best
+
+    def _with_names_of(self, likeness: Likeness) -> OrderedDict[Entry, None]:
+        return self._by_names[frozenset(likeness.names.items())]
