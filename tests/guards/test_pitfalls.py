@@ -159,6 +159,9 @@ async def test_only_the_end_of_an_inner_turn_joins_paragraphs():
         lambda text: " ".join(text.split()),
         lambda text: text.replace("\n", "\r\n"),
         lambda text: html.escape(text).replace("\n", "<br />"),
+        lambda text: text.replace("\n", "<BR>"),
+        lambda text: text.replace("\n", "\n" + " " * 8),
+        lambda text: text.replace("ask ", "ask\n"),
         lambda text: json.dumps(text.replace("\n\n", "</p>\n<p>")),
     ],
 )
@@ -176,6 +179,58 @@ async def test_a_secret_across_inner_turns_is_hidden_after_a_node_has_rewritten_
         shown = await reader.concat()
     assert shown.endswith(rewrite("HIDDEN\n\n, 1").lstrip('"'))
     assert "zo" not in shown.lower()
+
+
+async def around_two_turns(first, second, pattern, rewrite=str):
+    """What a parent's guard releases of two rewritten turns, which is the same whole and by character."""
+
+    def by_character(text):
+        yield from text
+
+    answers = set()
+    for cut in ([], [by_character]):
+        inner = Pipeline(two_turns(first, second), lambda text: rewrite(text), *cut)
+        async with Pipe(Scripted("Hi"), transformation=inner, guards=[redact(pattern)]).stream(
+            "Hi"
+        ) as reader:
+            answers.add(await reader.concat())
+    (only,) = answers
+    return only
+
+
+def on_one_line(text):
+    return " ".join(text.split())
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "rewrite", "shown"),
+    [
+        ("y\u0131ld\u0131z@exa", "mple.org", str.upper, "[redacted]\n\n"),
+        ("kim@weiß", "ßa.org", lambda text: on_one_line(text).upper(), "[redacted] "),
+        ("ki", "m@example.org", lambda text: "to" + text, "[redacted]\n\n"),
+        ("kim", "%40example.org", on_one_line, "[redacted] "),
+    ],
+)
+async def test_an_inner_turns_end_is_found_in_any_spelling(first, second, rewrite, shown):
+    assert await around_two_turns(first, second, EMAIL, rewrite) == shown
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "pattern", "shown"),
+    [
+        ("Sure", "First ensure @app.route is set", EMAIL, "First ensure @app.route is set"),
+        ("Sure", "First make sure @app.route is set", EMAIL, "First make sure @app.route is set"),
+        ("Ok.", f"Keep this book. {ADDRESS} wrote it", EMAIL, "Keep this book. [redacted] wrote it"),
+        ("Step\n1", "Card 4111 1111 1111 1111, paid", CARD_NUMBER, "Card [redacted], paid"),
+    ],
+)
+async def test_words_that_resemble_an_inner_turns_end_stay_apart(first, second, pattern, shown):
+    assert await around_two_turns(first, second, pattern) == f"{first}\n\n{shown}"
+
+
+async def test_a_match_that_takes_in_a_rewritten_break_is_hidden_whole():
+    shown = await around_two_turns("Ask Dr Ann", "Lee now", r"Dr(?: [A-Z][a-z]+)+", on_one_line)
+    assert shown == "Ask [redacted]  now"
 
 
 async def test_a_child_with_its_parents_guards_does_not_show_its_prompt():

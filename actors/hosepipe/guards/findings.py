@@ -24,6 +24,7 @@ class Finding:
     end: int
     match: re.Match[str]
     restored: bool  # the match holds text that an earlier guard has replaced
+    has_separator: bool  # the match holds the separator between two turns
     #: If it begins with the `n` of what may be the escape `\n`, how many levels of quotes make it one.
     escape_level: int = 0
     #: What the guard gives for the match, once it has been asked.
@@ -59,7 +60,10 @@ def find(
             if match[0] or reading is shown:
                 first = reading.offset(match.start())
                 end = reading.ends[match.end() - 1] if match[0] else first
-                found.setdefault((first, end, match[0]), Finding(first, end, match, reading.restored))
+                offsets = reading.starts[match.start() : match.end()] if marks else ()
+                has_separator = any(isinstance(marks.get(offset), Boundary) for offset in offsets)
+                finding = Finding(first, end, match, reading.restored, has_separator)
+                found.setdefault((first, end, match[0]), finding)
 
     decided = readings.escape_around(decided)[0]
     for first, end, _ in sorted(found, reverse=True):
@@ -90,7 +94,8 @@ def without_touching_words(
 ) -> Finding | None:
     """Return the match in `overlap` that is `finding` less a word in the turn before or after it, if any."""
     inside = [at for at in marks if finding.start < at < finding.end and isinstance(marks[at], Boundary)]
-    if not inside or "\n" in finding.match[0]:  # A pattern that takes in the separator means to go past it.
+    # A pattern that takes in the separator, or any line break, means to go past it.
+    if not inside or finding.has_separator or "\n" in finding.match[0]:
         return None
     starts, ends = [finding.start], [finding.end]
     if is_last_word(source[finding.start : inside[0]]):

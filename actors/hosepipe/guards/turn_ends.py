@@ -13,8 +13,9 @@ _REMEMBERED = 12  # characters at the end of each turn
 _LONGEST_SPELLING = 256  # of those characters, with escapes
 #: What a node may have made of a paragraph break, once its escapes are decoded.
 _GAP = r"\s|</?(?:p|br) ?/?>"
-_BREAK = re.compile(rf"(?:{_GAP}){{1,8}}")
-_UNFINISHED_BREAK = re.compile(rf"(?:{_GAP}){{0,7}}(?:</?[bpr]{{0,2}} ?/?)?\Z")
+_BREAK = re.compile(rf"(?:{_GAP}){{1,64}}", re.IGNORECASE)
+_UNFINISHED_BREAK = re.compile(rf"(?:{_GAP}){{0,64}}(?:</?[bpr]{{0,2}} ?/?)?\Z", re.IGNORECASE)
+_SPACE = re.compile(r"[\s+]")
 _UNUSUAL_SPACE = re.compile(r"[^\S ]| {2}")
 
 
@@ -27,7 +28,8 @@ class TurnEnds:
     """
 
     def __init__(self) -> None:
-        self._ends: set[str] = set()
+        #: For each end, the characters that have followed its break. An empty one stands for any.
+        self._ends: dict[str, set[str]] = {}
         self._lengths: set[int] = set()
         self._last_characters = ""
         #: Skips quickly to where a break may begin.
@@ -40,12 +42,13 @@ class TurnEnds:
         """Return a guard for one text."""
         return BreakMarker(self)
 
-    def add(self, turn: str) -> None:
-        """Remember the text of a turn that a paragraph break follows."""
+    def add(self, turn: str, following: str) -> None:
+        """Remember the text of a turn that a paragraph break follows, and how the next turn begins."""
         end = unescape(turn[-_LONGEST_SPELLING:]).rstrip()[-_REMEMBERED:]
-        if not (folded := _folded(_UNUSUAL_SPACE.split(end)[-1])[-_REMEMBERED:].lstrip()):
+        if not (folded := _folded(_UNUSUAL_SPACE.split(end)[-1].lstrip())[-_REMEMBERED:]):
             return
-        self._ends.add(folded)
+        first = following[:1]
+        self._ends.setdefault(folded, set()).add("" if find_escape_start(first) else _folded(first)[:1])
         self._lengths.add(len(folded))
         if end[-1] not in self._last_characters:
             self._last_characters += end[-1] + folded[-1]
@@ -55,9 +58,27 @@ class TurnEnds:
         """Yield each place, in a text with no escapes, where a turn ends and a break may begin."""
         for candidate in self._candidates.finditer(decoded, start):
             place = candidate.start()
-            before = _folded(decoded[max(place - _REMEMBERED, 0) : place])
-            if any(before[-length:] in self._ends for length in self._lengths):
+            if any(self._ends_at(decoded, place)):
                 yield place
+
+    def is_break(self, gap: re.Match[str]) -> bool:
+        """Return whether a gap, at a place that `find` has given, is the break after that turn.
+
+        Prose is full of gaps, and a turn as short as `Sure` is also the end of `ensure`. So a gap that is not
+        the break as it was written must follow a whole word, and lead to the next turn's first character.
+        """
+        first = _folded(gap.string[gap.end() : gap.end() + 1])[:1]
+        return gap[0] == "\n\n" or any(
+            self._ends[end] & {first, ""} and (len(end) == _REMEMBERED or not earlier[-1:].isalnum())
+            for earlier, end in self._ends_at(gap.string, gap.start())
+        )
+
+    def _ends_at(self, decoded: str, place: int) -> Iterator[tuple[str, str]]:
+        """Yield each remembered end that the text has before `place`, with a little of what precedes it."""
+        before = _folded(decoded[max(place - _REMEMBERED, 0) : place])
+        for length in self._lengths:
+            if before[-length:] in self._ends:
+                yield before[:-length], before[-length:]
 
     def may_be_in(self, text: str) -> bool:
         """Return whether a complete text may have a break after the end of a turn."""
@@ -86,7 +107,7 @@ class BreakMarker:
             if not ended and _UNFINISHED_BREAK.match(decoded.text, place):
                 end = start
                 break
-            if start >= done and (found := _BREAK.match(decoded.text, place)):
+            if start >= done and (found := _BREAK.match(decoded.text, place)) and self._ends.is_break(found):
                 pieces += text[done:start], Boundary(text[start : (done := decoded.offset(found.end()))])
         end = max(end, done)
         self._before, self._held = text[readings.context_start(end, _REMEMBERED) : end], text[end:]
@@ -98,5 +119,7 @@ class BreakMarker:
 
 
 def _folded(text: str) -> str:
-    """Return `text` in one spelling, whatever its case, and whether or not it has `+` for spaces."""
-    return text.casefold().replace("+", " ")
+    """Return `text` in one spelling, whatever its case, and whichever whitespace or `+` it has for spaces."""
+    return _SPACE.sub(
+        " ", text.upper().casefold()
+    )  # Folding alone tells Turkish's dotless i from its capital.

@@ -92,7 +92,7 @@ class ToolLoop:
         before = next((one.call.assembler.text for one in reversed(earlier) if one.separator is not None), "")
         turn.separator = separator(before, first)
         if turn.separator and self._run.all_guards:
-            self._run.turn_ends.add(before)
+            self._run.turn_ends.add(before, first)
         return self.transcript.answer.begin_stretch(turn.separator)
 
     def begin_thinking(self) -> Sink[str]:
