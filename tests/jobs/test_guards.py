@@ -2,7 +2,7 @@
 
 import pytest
 
-from hosepipe import GuardRejected, Pipe, ToolCall, ask, moderate, tool
+from hosepipe import EMAIL, GuardRejected, Pipe, Pipeline, ToolCall, ask, moderate, redact, tool
 from hosepipe.testing import Scripted
 from tests.jobs.support import answer_all, model, paused, read
 
@@ -51,3 +51,22 @@ async def test_a_verdict_that_failed_the_job_is_asked_for_again(quick_job):
     with pytest.raises(GuardRejected):
         await pipe.invoke("Hi", job=quick_job)
     assert await pipe.invoke("Hi", job=quick_job) == "Hello"
+
+
+@pytest.mark.parametrize("opening", ["Write to", "Write to them. " * 200], ids=["short", "long"])
+@pytest.mark.parametrize("streams", [False, True])
+async def test_a_secret_across_the_turns_of_a_replayed_pipe_stays_hidden(quick_job, opening, streams):
+    async def confirm(text):
+        await ask("Send it?")
+        return text
+
+    turns = model([f"{opening} kim@exa", ToolCall("1", "wait", {})], "mple.org now")
+    inner = Pipeline(Pipe(turns, tools=[tool(lambda: "done", name="wait")]), confirm)
+    pipe = Pipe(Scripted("Hi"), transformation=inner, guards=[redact(EMAIL)])
+
+    async def call():
+        return await (read(pipe.stream("Hi", job=quick_job)) if streams else pipe.invoke("Hi", job=quick_job))
+
+    await paused(call())
+    await answer_all(quick_job, "yes")
+    assert "".join(await call()) == f"{opening} [redacted]\n\n now"

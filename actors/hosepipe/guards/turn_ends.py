@@ -42,17 +42,22 @@ class TurnEnds:
         """Return a guard for one text."""
         return BreakMarker(self)
 
-    def add(self, turn: str, following: str) -> None:
-        """Remember the text of a turn that a paragraph break follows, and how the next turn begins."""
-        end = unescape(turn[-_LONGEST_SPELLING:]).rstrip()[-_REMEMBERED:]
+    def add(self, turn: str, following: str) -> tuple[str, str]:
+        """Remember the text of a turn that a paragraph break follows, and how the next turn begins.
+
+        Returns:
+            As much of each argument as another `TurnEnds` needs to find the same place.
+        """
+        turn, first = turn[-_LONGEST_SPELLING:], following[:1]
+        end = unescape(turn).rstrip()[-_REMEMBERED:]
         if not (folded := _folded(_UNUSUAL_SPACE.split(end)[-1].lstrip())[-_REMEMBERED:]):
-            return
-        first = following[:1]
+            return turn, first
         self._ends.setdefault(folded, set()).add("" if find_escape_start(first) else _folded(first)[:1])
         self._lengths.add(len(folded))
         if end[-1] not in self._last_characters:
             self._last_characters += end[-1] + folded[-1]
             self._candidates = re.compile(rf"[\s<](?<=(?i:[{re.escape(self._last_characters)}])[\s<])")
+        return turn, first
 
     def find(self, decoded: str, start: int) -> Iterator[int]:
         """Yield each place, in a text with no escapes, where a turn ends and a break may begin."""

@@ -100,6 +100,8 @@ class History:
         self.open_answers: set[Entry] = set()
         #: The model turns of guards, by the fingerprint of their request.
         self.guard_turns: dict[str, deque[Json]] = {}
+        #: The places where one model turn followed another under guards, as arguments of `TurnEnds.add`.
+        self.turn_ends: set[tuple[str, str]] = set()
         for number, line in enumerate(lines, 1):
             with reporting_damage(f"record {number} of the job {name!r}"):
                 record = json.loads(line)
@@ -164,6 +166,8 @@ class History:
                 self.open_answers.add(entry)
             case "guard_turn":
                 self.guard_turns.setdefault(record["request"], deque()).append(record)
+            case "turn_end":
+                self.turn_ends.add((expand(record["text"]), expand(record["following"])))
             case "order":
                 del entry.senders[record["from"] :]
                 for sender, count in expand(record["senders"]):

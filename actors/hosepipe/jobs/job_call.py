@@ -56,6 +56,8 @@ class JobCall(RunJournal):
             lines = await storage.read(spec.name) if lease.count else []
             history = History(spec.name, lines, await storage.answers(spec.name) if lines else {})
             del lines
+            for turn_end in history.turn_ends:
+                run.turn_ends.add(*turn_end)
             writer = JournalWriter(lease, history.sequences)
             self.job = Supervisor(history, writer, partial(storage.answers, spec.name), spec.patience)
             self.job.is_streaming = mode != "invoke"

@@ -15,12 +15,13 @@ _REQUIRED = {
     "question": ("id", "kind", "path", "value"),
     "failed": ("error",),
     "guard_turn": ("request", *_TURN),
+    "turn_end": ("text", "following"),
 }
 #: What a field holds, in whichever record it is.
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("id", "kind", "runnable", "schema", "problem"), _TEXT),
     **dict.fromkeys(("items", "path", "read", "updates", "provider", "deltas", "failed_usage"), _LIST),
-    **dict.fromkeys(("names", "traits", "guards", "request"), _TEXT),
+    **dict.fromkeys(("names", "traits", "guards", "request", "text", "following"), _TEXT),
     **dict.fromkeys(("keep", "output", "from"), int),
 }
 

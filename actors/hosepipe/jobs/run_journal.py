@@ -470,6 +470,11 @@ class RunJournal:
         else:
             await record_guard_turn(self.job, request, call, model)
 
+    def note_turn_end(self, text: str, following: str) -> None:
+        if (text, following) not in self.job.history.turn_ends:
+            self.job.history.turn_ends.add((text, following))
+            self.job.writer.add("turn_end", text=text, following=following)
+
     def fan_in(self, name: str) -> FanInOrder:
         entry = self.place.fixed("order", name, "").entry
         return RecordedOrder(entry, self.job.writer, self._run.limits.value_bytes)

@@ -92,7 +92,9 @@ class ToolLoop:
         before = next((one.call.assembler.text for one in reversed(earlier) if one.separator is not None), "")
         turn.separator = separator(before, first)
         if turn.separator and self._run.all_guards:
-            self._run.turn_ends.add(before, first)
+            turn_end = self._run.turn_ends.add(before, first)
+            if self._run.journal is not None:
+                self._run.journal.note_turn_end(*turn_end)
         return self.transcript.answer.begin_stretch(turn.separator)
 
     def begin_thinking(self) -> Sink[str]:

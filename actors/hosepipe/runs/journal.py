@@ -46,6 +46,9 @@ class Journal(Protocol):
     async def guard_turn(self, call: Any, model: Any) -> None:
         """Complete the `ModelCall` of a guard that is judging this run, without paying for it a second time."""
 
+    def note_turn_end(self, text: str, following: str) -> None:
+        """Record what was added to the call's `TurnEnds`, since a finished pipe is replayed without its turns."""
+
     async def once(self, work: Callable[[], Awaitable[T]], request: Any, idempotent: bool) -> T:
         """Return the result of a tool's `work`, or raise its error, without running it a second time.
 
