@@ -125,6 +125,5 @@ class BreakMarker:
 
 def _folded(text: str) -> str:
     """Return `text` in one spelling, whatever its case, and whichever whitespace or `+` it has for spaces."""
-    return _SPACE.sub(
-        " ", text.upper().casefold()
-    )  # Folding alone tells Turkish's dotless i from its capital.
+    # Folding alone would keep Turkish's dotless i apart from its capital.
+    return _SPACE.sub(" ", text.upper().casefold())
