@@ -253,6 +253,12 @@ async def test_the_stored_sample_of_format_1_carries_on(store):
         (3, '{"type":"end","value":"secret', "record 4 of the job 'order-7' is damaged"),
         (3, '{"type":"novel"}', "damaged"),
         (3, '{"type":"end","value":{"$":"shared","list":[[99]]}}', "damaged"),
+        (3, '{"type":"end","value":{"$":"shared","dict":[[0,"Wait. "]]}}', "record 4 .* damaged"),
+        (3, '{"type":"end","value":{"$":"shared","dict":[[0,[[],1]]]}}', "record 4 .* damaged"),
+        (3, '{"type":"end","value":{"$":"shared","text":[[0,1,"a"]]}}', "record 4 .* damaged"),
+        (3, '{"type":"end","value":{"$":"shared","list":[[0.5,1]]}}', "record 4 .* damaged"),
+        (3, '{"type":"end","value":{"$":"shared","set":[]}}', "record 4 .* damaged"),
+        (3, '{"type":"end","items":{"$":"shared","text":[[0,"a"]]}}', "record 4 .* damaged"),
         (3, "[]", "damaged"),
     ],
 )

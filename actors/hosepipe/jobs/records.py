@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .sharing import LinkedSequence
-
-_TEXT, _LIST = (str, LinkedSequence), (list, LinkedSequence)
+from .sharing import KINDS, LinkedSequence
 
 _TURN = ("provider", "deltas", "complete", "failed_usage")
 #: The fields that each type of record must have.
@@ -18,10 +16,10 @@ _REQUIRED = {
     "turn_end": ("text", "following"),
 }
 #: What a field holds, in whichever record it is.
-_TYPES: dict[str, Any] = {
-    **dict.fromkeys(("id", "kind", "runnable", "schema", "problem"), _TEXT),
-    **dict.fromkeys(("items", "path", "read", "updates", "provider", "deltas", "failed_usage"), _LIST),
-    **dict.fromkeys(("names", "traits", "guards", "request", "text", "following"), _TEXT),
+_TYPES: dict[str, type] = {
+    **dict.fromkeys(("id", "kind", "runnable", "schema", "problem"), str),
+    **dict.fromkeys(("items", "path", "read", "updates", "provider", "deltas", "failed_usage"), list),
+    **dict.fromkeys(("names", "traits", "guards", "request", "text", "following"), str),
     **dict.fromkeys(("keep", "output", "from"), int),
 }
 
@@ -39,6 +37,10 @@ def check_record(record: dict[str, Any], address: list[str], is_first: bool) -> 
         (kind == "job") != is_first
         or not (isinstance(address, list) and all(isinstance(part, str) for part in address))
         or not all(name in record for name in required)
-        or not all(isinstance(record[name], _TYPES[name]) for name in record.keys() & _TYPES.keys())
+        or not all(_type_of(record[name]) is _TYPES[name] for name in record.keys() & _TYPES.keys())
     ):
         raise ValueError("a field is missing or has the wrong type")
+
+
+def _type_of(field: Any) -> type:
+    return KINDS[field.kind] if isinstance(field, LinkedSequence) else type(field)

@@ -16,6 +16,8 @@ _SHORTEST_LIST = 4
 _SHORTEST_DICT = 16
 #: Text is cut into pieces of this many characters.
 _PIECE = 256
+#: The kinds of sequence, with the type that each expands to.
+KINDS = {"text": str, "list": list, "dict": dict}
 
 
 class LinkedSequence(NamedTuple):
@@ -29,12 +31,21 @@ def _key(element: Json) -> bytes:
     return blake2b(repr(element).encode(), digest_size=16).digest()
 
 
+def _kinds_that_hold(element: Json) -> tuple[str, ...]:
+    if type(element) is str:
+        return ("list", "text")
+    is_pair = type(element) is list and len(element) == 2 and type(element[0]) not in (list, dict)
+    return ("list", "dict") if is_pair else ("list",)
+
+
 class SharedSequences:
     """The prefix tree of one journal. Pass every old record through `link`, and every new one through `pack`."""
 
     def __init__(self) -> None:
         #: The parent and the element of each node that was read.
         self._read: list[tuple[int, Json]] = [(0, None)]
+        #: For each of those nodes, the kinds of sequence that may end there.
+        self._kinds: list[tuple[str, ...]] = [tuple(KINDS)]
         self._count = 1
         self._children: dict[tuple[int, bytes], int] = {}
         self._known: set[bytes] = set()
@@ -77,7 +88,10 @@ class SharedSequences:
         return node
 
     def link(self, packed: Json) -> Json:
-        """Take in what `pack` wrote. The result takes no more memory than that, and `expand` gives its data."""
+        """Take in what `pack` wrote. The result takes no more memory than that, and `expand` gives its data.
+
+        Data that could not be expanded raises an error here, before any work depends on it.
+        """
         if type(packed) is list:
             return list(map(self.link, packed))
         if type(packed) is not dict:
@@ -85,13 +99,20 @@ class SharedSequences:
         if packed.get("$") != "shared":
             return {key: self.link(item) for key, item in packed.items()}
         (kind,) = packed.keys() - {"$"}
+        if kind not in KINDS:
+            raise ValueError("a sequence is of an unknown kind")
         ends = []
         for node, *elements in packed[kind]:
             if not 0 <= node < self._count:
                 raise ValueError("it refers to a sequence that was never written")
             for element in map(self.link, elements):
                 self._read.append((node, element))
-                node = self._add(node, _key(self.expand(element)))
+                data = self.expand(element)
+                kinds = _kinds_that_hold(data)
+                self._kinds.append(kinds if node == 0 or kinds == self._kinds[node] else ("list",))
+                node = self._add(node, _key(data))
+            if kind not in self._kinds[node]:
+                raise ValueError("a sequence holds an element of the wrong type")
             ends.append(node)
         return LinkedSequence(kind, ends)
 
