@@ -1,8 +1,9 @@
 """What must hold for a job's journal, whatever its records: reading it and carrying it on give only clear errors.
 
-Each line of an input is a record.
+Each line of an input is a record. A replay may also raise an error that a record says a step raised.
 """
 
+import json
 import operator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -33,7 +34,9 @@ async def _charge(amount: int) -> Till:
 async def _take(text):
     with suppress(ValueError):
         await step(_charge, 6)
-    current_run().update(amounts=(await step(_charge, 5)).amounts)
+    till = await step(_charge, 5)
+    if isinstance(till, Till):  # A replay returns whatever value the record holds.
+        current_run().update(amounts=till.amounts)
     yield "Taken."
 
 
@@ -64,8 +67,21 @@ async def _use(records):
     with suppress(HosepipeError):
         for question in await job.questions(_SHOP):
             await job.answer(question.id, True)
-    with suppress(HosepipeError):
-        await _carry_on(job)
+    try:
+        with suppress(HosepipeError):
+            await _carry_on(job)
+    except Exception as error:
+        if not any(_is_record_of(error, record) for record in records):
+            raise
+
+
+def _is_record_of(error, record):
+    """Return whether `record` holds an error of this class, with these arguments."""
+    with suppress(ValueError, LookupError, TypeError):
+        saved = json.loads(record)["error"]
+        is_same_class = saved["class"] == f"{type(error).__module__}.{type(error).__qualname__}"
+        return is_same_class and tuple(saved.get("args", [saved["message"]])) == error.args
+    return False
 
 
 def check(data):

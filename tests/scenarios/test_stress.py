@@ -75,6 +75,21 @@ def test_a_journal_with_a_missing_or_wrong_field_gives_only_clear_errors():
         journal_target.check("\n".join(map(json.dumps, records)).encode())
 
 
+@pytest.mark.parametrize("other", [KeyError("another"), IndexError("declined")])
+def test_the_journal_fuzzer_accepts_a_recorded_error_and_no_other(monkeypatch, other):
+    before, _, after = journal_target.seeds()[1].partition(b"builtins.ValueError")
+    # The journal ends with the step's error, so its node is replayed and does not catch this class.
+    journal = before + b"builtins.KeyError" + after.split(b"\n")[0]
+    journal_target.check(journal)
+
+    async def fail(*_):
+        raise other
+
+    monkeypatch.setattr(journal_target, "step", fail)
+    with pytest.raises(type(other)):
+        journal_target.check(journal)
+
+
 def test_the_seeds_of_the_http_fuzzer_are_valid_requests():
     assert {http_target.check(seed) for seed in http_target.seeds()} == {200}
 
