@@ -75,6 +75,22 @@ def test_a_journal_with_a_missing_or_wrong_field_gives_only_clear_errors():
         journal_target.check("\n".join(map(json.dumps, records)).encode())
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'"input":"37ad61c0ca298273208fa6cc"', b'"input":[]'),
+        (b'"error":{', b'"result":1,"error":{'),
+        (b'"error":{', b'"items":[],"other":{'),
+        (b'"name":"_charge"', b'"name":[1]'),
+    ],
+)
+def test_a_damaged_record_of_unfinished_work_gives_only_clear_errors(old, new):
+    journal = journal_target.seeds()[1]
+    unfinished = journal[: journal.index(b'\n{"type":"end","at":["node:take#"]')]
+    assert old in unfinished
+    journal_target.check(unfinished.replace(old, new))
+
+
 @pytest.mark.parametrize("other", [KeyError("another"), IndexError("declined")])
 def test_the_journal_fuzzer_accepts_a_recorded_error_and_no_other(monkeypatch, other):
     before, _, after = journal_target.seeds()[1].partition(b"builtins.ValueError")

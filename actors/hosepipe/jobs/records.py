@@ -37,6 +37,8 @@ def check_record(record: dict[str, Any], address: list[str], is_first: bool) -> 
         (kind == "job") != is_first
         or not (isinstance(address, list) and all(isinstance(part, str) for part in address))
         or not all(name in record for name in required)
+        # The job's input is any value, and that of a run is a fingerprint.
+        or not (kind == "job" or isinstance(record.get("input", ""), str))
         or not all(_type_of(record[name]) is _TYPES[name] for name in record.keys() & _TYPES.keys())
     ):
         raise ValueError("a field is missing or has the wrong type")

@@ -89,7 +89,8 @@ def restore_results(run: RunContext, record: Json, load: Callable[[Json], Any]) 
         run.counters.note_published()
     for field, source in (("result", run.results), ("inner_result", ResultSource(run.results))):
         if field in record:
-            result: Result = load(record[field])
+            if not isinstance(result := load(record[field]), Result):
+                raise TypeError(f"the field {field} is not a result")
             source.provide(lambda result=result: result)  # type: ignore[misc]
     for name, value in load(record.get("updates", [])):
         run.update(**{name: value})

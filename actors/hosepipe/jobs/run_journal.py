@@ -381,10 +381,11 @@ class RunJournal:
         try:
             if entry.end is None:
                 return await self._run_once(work, request, idempotent)  # type: ignore[no-any-return]
-            restore_results(self._run, entry.end, self._load)
-            if "error" in entry.end:
-                raise self._load_error(entry.end)
-            return self._load(entry.end["value"])  # type: ignore[no-any-return]
+            with self._reading_journal():
+                restore_results(self._run, entry.end, self._load)
+                if "error" not in entry.end:
+                    return self._load(entry.end["value"])  # type: ignore[no-any-return]
+            raise self._load_error(entry.end)
         except Exception as error:
             if self._parent is None:
                 self.job.unhandled_effects.append(entry.address)

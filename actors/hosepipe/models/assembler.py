@@ -230,6 +230,8 @@ class Assembler:
 
     def _add_to_call(self, delta: ToolDelta) -> None:
         block = self._block(self._calls, delta, len(delta.arguments))
+        if delta.name and not isinstance(delta.name, str):
+            raise ProviderError("the provider sent a tool call whose name is not text")
         # A new id with no name is a server that gives each fragment an id of its own.
         if delta.name and block.name and (delta.name != block.name or _differ(delta.id, block.id)):
             raise ProviderError(f"the provider sent two different tool calls with the index {delta.index}")
