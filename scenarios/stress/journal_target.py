@@ -12,6 +12,7 @@ from typing import Annotated
 
 from hosepipe import END, START, Graph, HosepipeError, Paused, Pipe, ToolCall, ask, current_run, step, tool
 from hosepipe.jobs import MemoryStore
+from hosepipe.jobs.declared import full_name
 from hosepipe.testing import Scripted
 from hosepipe_scenarios.harness import Harness
 
@@ -79,7 +80,7 @@ def _is_record_of(error, record):
     """Return whether `record` holds an error of this class, with these arguments."""
     with suppress(ValueError, LookupError, TypeError):
         saved = json.loads(record)["error"]
-        is_same_class = saved["class"] == f"{type(error).__module__}.{type(error).__qualname__}"
+        is_same_class = saved["class"] == full_name(type(error))
         return is_same_class and tuple(saved.get("args", [saved["message"]])) == error.args
     return False
 

@@ -150,13 +150,17 @@ async def test_only_the_end_of_an_inner_turn_joins_paragraphs():
     assert await pipe.invoke("Hi") == "Use [redacted]\n\nThen ask [redacted]\n\n now."
 
 
+def on_one_line(text):
+    return " ".join(text.split())
+
+
 @pytest.mark.parametrize(
     "rewrite",
     [
         str.upper,
         quote,
         quote_plus,
-        lambda text: " ".join(text.split()),
+        on_one_line,
         lambda text: text.replace("\n", "\r\n"),
         lambda text: html.escape(text).replace("\n", "<br />"),
         lambda text: text.replace("\n", "<BR>"),
@@ -196,10 +200,6 @@ async def around_two_turns(first, second, pattern, rewrite=str):
             answers.add(await reader.concat())
     (only,) = answers
     return only
-
-
-def on_one_line(text):
-    return " ".join(text.split())
 
 
 @pytest.mark.parametrize(
